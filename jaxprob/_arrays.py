@@ -1,0 +1,172 @@
+"""The one place where users' values become arrays.
+
+Concrete values are handled in NumPy as far as possible, because each eager JAX operation compiles
+a program, and because under `jit` it would turn a value that can be checked into a tracer.
+"""
+
+import numbers
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_inside_trace() -> bool:
+    """Whether operations on concrete arrays are being staged, as they are under `jit`."""
+    return is_traced(jax.device_put(0))
+
+
+def array_module(*trees: Any) -> Any:
+    """`jax.numpy` if any leaf is a JAX array, and NumPy otherwise."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def is_float(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.floating))
+
+
+def read(value: Any, name: str) -> Any:
+    """`value` as a NumPy or JAX array of real numbers, with any kind of gap as NaN."""
+    if isinstance(value, list | tuple) and is_traced(value):
+        value = jnp.asarray(value)
+    array = value if isinstance(value, jax.Array) else _read_on_host(value, name)
+    if not (is_float(array) or jnp.issubdtype(array.dtype, jnp.integer) or array.dtype == bool):
+        raise _not_numbers(value, name)
+    return array
+
+
+def _read_on_host(value: Any, name: str) -> np.ndarray:
+    if np.ma.is_masked(value):
+        return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array, but its rows differ.") from error
+    if array.dtype != object:
+        return array
+    items = [np.nan if item is None or repr(item) == "<NA>" else item for item in array.flat]
+    if value is None or not all(isinstance(item, numbers.Real | np.bool_) for item in items):
+        raise _not_numbers(value, name)
+    return np.array(items, float).reshape(array.shape)
+
+
+def _not_numbers(value: Any, name: str) -> TypeError:
+    return TypeError(f"{name} must be a real number or an array of them, but is {value!r:.80}.")
+
+
+def insists_on_dtype(value: Any) -> bool:
+    """Whether `value` has a precision of its own. Python numbers, lists and integers have none."""
+    dtype = getattr(value, "dtype", None)
+    is_float_array = isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)
+    return is_float_array and not getattr(value, "weak_type", False)
+
+
+def float_dtype(*values: Any) -> DType:
+    """The precision that `values` ask for together, or JAX's default if none does."""
+    return jnp.result_type(float, *(value.dtype for value in values if insists_on_dtype(value)))
+
+
+def working_dtype(dtype: DType) -> DType:
+    """Half precision is for storage: formulas run in float32 or better."""
+    return np.dtype(np.float32) if dtype.itemsize < 4 else dtype
+
+
+def to_device(array: Any, dtype: DType | None = None, ndim: int = 0) -> Array:
+    """A JAX array of this dtype, padded with leading axes to `ndim`, concrete if `array` is."""
+    shape = (1,) * (ndim - array.ndim) + array.shape
+    if is_traced(array):
+        return (array if dtype is None else array.astype(dtype)).reshape(shape)
+    with jax.ensure_compile_time_eval():
+        if not isinstance(array, jax.Array):
+            with np.errstate(over="ignore"):
+                # A copy, since on CPU JAX may share the memory of the array that it is given.
+                return jax.device_put(np.array(array, dtype).reshape(shape))
+        if dtype is not None and (array.dtype != dtype or array.weak_type):
+            array = array.astype(dtype)
+        return array.reshape(shape)
+
+
+def as_floats(values: dict[str, Any], owner: str = "") -> dict[str, Array]:
+    """JAX arrays of one float dtype. Plain scalars stay weakly typed if all of them are."""
+    arrays = {name: read(value, owner + name) for name, value in values.items()}
+    if any(map(insists_on_dtype, values.values())) or any(a.ndim for a in arrays.values()):
+        dtype = float_dtype(*values.values())
+        return {name: to_device(array, dtype) for name, array in arrays.items()}
+    return {name: _weak_float(array) for name, array in arrays.items()}
+
+
+def _weak_float(scalar: Any) -> Array:
+    if is_traced(scalar):
+        return scalar if is_float(scalar) else scalar.astype(float)
+    with jax.ensure_compile_time_eval(), np.errstate(over="ignore"):
+        return jax.device_put(float(scalar))
+
+
+def as_float(value: Any, name: str) -> Array:
+    return as_floats({name: value})[name]
+
+
+def as_data(value: Any, name: str) -> Array:
+    """A JAX array that keeps integers, for indexing, but in a type that cannot wrap around."""
+    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return value
+    array = read(value, name)
+    if is_float(array):
+        return as_float(value, name)
+    if array.dtype == bool or (isinstance(array, jax.Array) and array.dtype.itemsize >= 4):
+        return to_device(array)
+    limits = np.iinfo(jnp.result_type(int))
+    too_wide = isinstance(array, np.ndarray) and np.any((array < limits.min) | (array > limits.max))
+    return to_device(array, jnp.result_type(float if too_wide else int))
+
+
+def as_key(key: Any) -> Array:
+    """One typed random key, from a typed or a legacy one."""
+    if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        if key.shape == ():
+            return key
+    elif isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(key)
+    found = f"an array of shape {key.shape}" if getattr(key, "shape", ()) else repr(key)
+    raise TypeError(f"key must be one random key, such as jax.random.key(0), but is {found}.")
+
+
+def as_shape(shape: Any, name: str = "shape") -> Shape:
+    """A tuple of sizes, from a sequence of them or a single one."""
+    try:
+        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    except TypeError as error:
+        raise TypeError(f"{name} must be a tuple of Python ints, but is {shape!r}.") from error
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"{name} must have no negative size, but is {sizes}.")
+    return sizes
+
+
+def as_count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a Python int, but is {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, but is {value}.")
+    return int(value)
+
+
+def describe_first(values: Any, flagged: Any, event_ndim: int = 0) -> str:
+    """The first flagged entry of concrete `values`, in words: "-1.0 at index 3 (and 2 more)"."""
+    values, flagged = np.asarray(values), np.asarray(flagged)
+    values = np.broadcast_to(values, flagged.shape + values.shape[values.ndim - event_ndim :])
+    first, *others = np.argwhere(flagged).tolist()
+    words = " ".join(np.array2string(values[tuple(first)], threshold=16, separator=", ").split())
+    words = words + "0" if words.endswith(".") else words
+    if flagged.size > 1:
+        words += f" at index {first[0] if len(first) == 1 else tuple(first)}"
+    return f"{words} (and {len(others)} more)" if others else words

@@ -1,0 +1,117 @@
+"""Compile users' functions without the stale results of `jax.jit`.
+
+`jit` remembers a function by its identity, so it misses a change in anything that the function
+reads: a global reassigned in a notebook, an array edited in place, a mended `custom_jvp`. Here a
+function is traced on every call, which is cheap, and a compiled program is found again by what
+the trace contains.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+from jaxprob._arrays import is_traced
+from jaxprob._pytree import Pytree, static
+
+_LARGEST_INLINED = 32  # the compiler folds small constants away; large ones only slow it down
+
+
+class _Code:
+    """A trace that equals any other trace of the same computation."""
+
+    def __init__(self, closed: Any, inlined: dict[int, Any], output: Any) -> None:
+        self.jaxpr, self.inlined, self.output = closed.jaxpr, inlined, output
+        self.signature = _describe_jaxpr(self.jaxpr), _describe(tuple(inlined.items())), output
+        self.hash = hash(self.signature)
+
+    def __hash__(self) -> int:
+        return self.hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Code) and self.signature == other.signature
+
+
+class Program(Pytree):
+    """A traced function, as a pytree that can be an argument of a compiled one.
+
+    Equal programs may differ in their custom derivative rules, so never differentiate one inside a
+    cached function: stage the derivative instead.
+    """
+
+    constants: dict[int, Any]
+    code: _Code = static()
+
+    def __call__(self, *args: Any) -> Any:
+        constants = self.constants | self.code.inlined
+        ordered = [constants[i] for i in range(len(constants))]
+        leaves = jax.core.eval_jaxpr(self.code.jaxpr, ordered, *jax.tree.leaves(args))
+        return self.code.output.unflatten(leaves)
+
+
+def stage(f: Callable[..., Any], *args: Any) -> Program:
+    """Trace `f` now, for arguments of these shapes and dtypes."""
+    closed, output = jax.make_jaxpr(lambda *args: f(*args), return_shape=True)(*args)
+    constants = dict(enumerate(closed.consts))
+    inlined = {i: constants.pop(i) for i, value in enumerate(closed.consts) if _is_small(value)}
+    return Program(constants, _Code(closed, inlined, jax.tree.structure(output)))
+
+
+def call_traced(f: Callable[..., Any], *args: Any) -> Any:
+    """`f(*args)`, with `f` seeing tracers however it is called, as if under `jit`."""
+    program = stage(f, *args)
+    return program(*args) if is_traced(program, args) else _call_compiled(program, *args)
+
+
+_call_compiled = jax.jit(Program.__call__)
+
+
+def _is_small(constant: Any) -> bool:
+    return not is_traced(constant) and np.size(constant) <= _LARGEST_INLINED
+
+
+def _describe_jaxpr(jaxpr: Jaxpr) -> Hashable:
+    numbers: dict[Any, int] = {}
+
+    def describe_variables(variables: Any) -> Hashable:
+        return tuple(
+            (_describe(np.asarray(v.val)), v.aval)
+            if isinstance(v, Literal)
+            else (numbers.setdefault(v, len(numbers)), v.aval)
+            for v in variables
+        )
+
+    def describe_equation(equation: Any) -> Hashable:
+        params = equation.params
+        if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
+            params = {"call_jaxpr": params["call_jaxpr"]}  # the rules are new objects each time
+        variables = describe_variables([*equation.invars, *equation.outvars])
+        return equation.primitive, variables, _describe(tuple(params.items()))
+
+    inputs = describe_variables([*jaxpr.constvars, *jaxpr.invars])
+    return inputs, tuple(map(describe_equation, jaxpr.eqns)), describe_variables(jaxpr.outvars)
+
+
+def _describe(value: Any) -> Hashable:
+    """A hashable stand-in that is equal only for equal values."""
+    if isinstance(value, ClosedJaxpr):
+        return _describe_jaxpr(value.jaxpr), _describe(tuple(value.consts))
+    if isinstance(value, Jaxpr):
+        return _describe_jaxpr(value)
+    if isinstance(value, tuple | list):
+        return tuple(map(_describe, value))
+    if is_traced(value):
+        return object()
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        with jax.ensure_compile_time_eval():
+            return value.dtype, _describe(jax.random.key_data(value))
+    if hasattr(value, "__array__"):
+        array = np.asarray(value)
+        return array.dtype, array.shape, array.tobytes()
+    try:
+        hash(value)
+    except TypeError:
+        return object()  # equal to nothing, which at worst compiles again
+    return value

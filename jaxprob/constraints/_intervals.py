@@ -1,0 +1,153 @@
+"""Intervals of the real line."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import describe_first, is_traced
+from jaxprob._parameters import Parameter, parameter
+from jaxprob._pytree import static
+from jaxprob.constraints._constraint import Constraint
+
+if TYPE_CHECKING:
+    from jaxprob.bijectors import Bijector
+
+
+class _Range(Constraint):
+    """The finite numbers between `_bounds()`."""
+
+    closed: bool
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        low, high = self._bounds()
+        between = (x >= low) & (x <= high) if self.closed else (x > low) & (x < high)
+        return between & xp.isfinite(x) if self.closed else between
+
+    def _some_member(self, like: Array) -> Array:
+        low, high = (jnp.asarray(bound, like.dtype) for bound in self._bounds())
+        above = jnp.where(jnp.isinf(high), low + 1 + jnp.abs(low), low / 2 + high / 2)
+        below = jnp.where(jnp.isinf(high), 0, high - 1 - jnp.abs(high))
+        return jnp.where(jnp.isinf(low), below, above)
+
+
+class FixedInterval(_Range):
+    """An interval without leaves, so that it can be made at import, before JAX is configured."""
+
+    low: float = static()
+    high: float = static()
+    words: str
+
+    def bijector(self) -> "Bijector":
+        from jaxprob import bijectors
+
+        return {
+            (-np.inf, np.inf): bijectors.Identity,
+            (0.0, np.inf): bijectors.Exp,
+            (0.0, 1.0): bijectors.Sigmoid,
+            (-1.0, 1.0): bijectors.Tanh,
+        }[self.low, self.high]()
+
+    def __str__(self) -> str:
+        return self.words
+
+    def _bounds(self) -> tuple[Any, Any]:
+        return self.low, self.high
+
+
+class Interval(_Range):
+    """An interval whose bounds are arrays. They broadcast, and may be infinite."""
+
+    low: Parameter = parameter(None)
+    high: Parameter = parameter(None)
+
+    def bijector(self) -> "Bijector":
+        from jaxprob.bijectors._interval import ToInterval
+
+        return ToInterval._unchecked(low=self.low, high=self.high)
+
+    def __str__(self) -> str:
+        if is_traced(self):
+            return "between its bounds"
+        low, high = np.asarray(self.low), np.asarray(self.high)
+        lower, upper = (np.array2string(b.squeeze(), threshold=6) for b in (low, high))
+        if self.closed or (np.isfinite(low).any() and np.isfinite(high).any()):
+            return f"between {lower} and {upper}"
+        return f"less than {upper}" if np.isfinite(high).any() else f"greater than {lower}"
+
+    def _bounds(self) -> tuple[Any, Any]:
+        return self.low, self.high
+
+    def _check_values(self) -> None:
+        if is_traced(self):
+            return
+        low, high = np.asarray(self.low), np.asarray(self.high)
+        if (empty := ~(low < high)).any():
+            raise ValueError(
+                f"An interval's low must be less than its high, but low is"
+                f" {describe_first(low, empty)} and high is {describe_first(high, empty)}."
+            )
+
+
+class _NearlyReal(Constraint):
+    """The real line, give or take a point or two."""
+
+    def bijector(self) -> "Bijector":
+        return real.bijector()
+
+    def _some_member(self, like: Array) -> Array:
+        return jnp.ones((), like.dtype)
+
+
+class _ExtendedReal(_NearlyReal):
+    def __str__(self) -> str:
+        return "a number or an infinity"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return ~xp.isnan(x)
+
+
+class _Nonzero(_NearlyReal):
+    def __str__(self) -> str:
+        return "finite and not 0"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return xp.isfinite(x) & (x != 0)
+
+
+real = FixedInterval(False, -np.inf, np.inf, "finite")
+positive = FixedInterval(False, 0.0, np.inf, "positive and finite")
+nonnegative = FixedInterval(True, 0.0, np.inf, "non-negative and finite")
+unit_interval = FixedInterval(True, 0.0, 1.0, "between 0 and 1")
+open_unit_interval = FixedInterval(False, 0.0, 1.0, "strictly between 0 and 1")
+open_signed_unit_interval = FixedInterval(False, -1.0, 1.0, "strictly between -1 and 1")
+extended_real = _ExtendedReal()
+nonzero = _Nonzero()
+
+
+def interval(low: Any, high: Any) -> Constraint:
+    """The numbers with low <= x <= high. The bounds broadcast, and may be infinite.
+
+    >>> print(jp.constraints.interval(0, [1, 2]).contains(1.5))
+    [False  True]
+    """
+    return Interval(True, low, high)
+
+
+def greater_than(low: Any) -> Constraint:
+    """The numbers with x > low.
+
+    >>> print(jp.constraints.greater_than(2).bijector().forward(0.0))
+    3.0
+    """
+    return Interval(False, low, np.inf)
+
+
+def less_than(high: Any) -> Constraint:
+    """The numbers with x < high.
+
+    >>> print(jp.constraints.less_than(2).contains([1, 2]))
+    [ True False]
+    """
+    return Interval(False, -np.inf, high)

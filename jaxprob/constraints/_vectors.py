@@ -1,0 +1,106 @@
+"""Sets of vectors, along the last axis."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob._arrays import working_dtype
+from jaxprob.constraints._constraint import Constraint, tolerance
+
+if TYPE_CHECKING:
+    from jaxprob.bijectors import Bijector
+
+
+class _Vectors(Constraint):
+    event_ndim = 1
+
+
+def _total(x: Any) -> Any:
+    return x.sum(-1, dtype=working_dtype(x.dtype))
+
+
+class _Simplex(_Vectors):
+    _has_volume = False
+
+    def bijector(self) -> "Bijector":
+        from jaxprob.bijectors._vectors import ToSimplex
+
+        return ToSimplex()
+
+    def __str__(self) -> str:
+        return "a vector of non-negative numbers that sum to 1"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return (x >= 0).all(-1) & (abs(_total(x) - 1) <= tolerance(x))
+
+    def _some_member(self, like: Array) -> Array:
+        return jnp.full(like.shape[-1], 1 / like.shape[-1], like.dtype)
+
+    def _keep_inside(self, x: Array) -> Array:
+        return jnp.maximum(x, jnp.finfo(x.dtype).tiny)
+
+
+class _SumToZero(_Vectors):
+    _has_volume = False
+
+    def bijector(self) -> "Bijector":
+        from jaxprob.bijectors._vectors import ToSumToZero
+
+        return ToSumToZero()
+
+    def __str__(self) -> str:
+        return "a finite vector that sums to 0"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return xp.isfinite(x).all(-1) & (abs(_total(x)) <= tolerance(x) * _total(abs(x)))
+
+
+class _Ordered(_Vectors):
+    positive: bool
+
+    def bijector(self) -> "Bijector":
+        from jaxprob.bijectors._vectors import ToOrdered
+
+        return ToOrdered(self.positive)
+
+    def __str__(self) -> str:
+        return (
+            f"a strictly increasing vector of {'positive' if self.positive else 'finite'} numbers"
+        )
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        in_range = xp.isfinite(x) & (x > 0) if self.positive else xp.isfinite(x)
+        return in_range.all(-1) & (x[..., 1:] > x[..., :-1]).all(-1)
+
+
+class _Weights(_Vectors):
+    """Probabilities up to a common factor."""
+
+    def bijector(self) -> "Bijector":
+        return simplex.bijector()
+
+    def __str__(self) -> str:
+        return "a vector of finite, non-negative weights that are not all 0"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return ((x >= 0) & xp.isfinite(x)).all(-1) & (x > 0).any(-1)
+
+
+class _LogWeights(_Vectors):
+    def bijector(self) -> "Bijector":
+        return sum_to_zero.bijector()
+
+    def __str__(self) -> str:
+        return "a vector of numbers that are finite or -inf, and not all -inf"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return (x < xp.inf).all(-1) & xp.isfinite(x).any(-1)
+
+
+simplex = _Simplex()
+sum_to_zero = _SumToZero()
+ordered = _Ordered(positive=False)
+positive_ordered = _Ordered(positive=True)
+weights = _Weights()
+log_weights = _LogWeights()

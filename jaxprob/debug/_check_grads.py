@@ -1,0 +1,184 @@
+"""Check a function's derivatives in every way that JAX can compute them."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import describe_first, is_float, is_traced
+from jaxprob.debug._differences import STEPS, judge_slope
+
+Leaves = list[Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class GradientReport:
+    """What `check_grads` found, in words. It is true if there are no problems."""
+
+    problems: tuple[str, ...]
+    notes: tuple[str, ...]  # on checks that could not be made
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        title = "The gradients agree." if self.ok else "The gradients are wrong:"
+        return "\n- ".join([title, *self.problems, *self.notes])
+
+
+def check_grads(f: Callable[..., Any], *args: Any) -> GradientReport:
+    """Compare the eager reverse-mode gradient of `f(*args)` with every other way to get it.
+
+    Those are `jit`, `vmap`, forward mode and central differences, (f(x + h) - f(x - h)) / 2h, at
+    several step lengths. Each float leaf of `args` is checked along a fixed pseudo-random
+    direction, and the other leaves are held as they are. `f` may return any pytree of arrays.
+
+    >>> jp.debug.check_grads(lambda x: jp.Gamma(2, 1).log_prob(x), 1.5).ok
+    True
+    >>> jp.debug.check_grads(lambda x: x * jax.lax.stop_gradient(x), 3.0)
+    The gradients are wrong:
+    - For args[0], the slope is 3 by differentiation, but 6 by finite differences.
+    """
+    if is_traced(args):
+        raise TypeError("check_grads needs concrete args: call it outside jit, vmap and grad.")
+    names, leaves, total = _as_scalar_function(f, args)
+    if not np.isfinite(value := total(leaves)):
+        return GradientReport((f"The value is {value}, so it has no gradient to check.",), ())
+    gradients = jax.grad(total)(leaves)
+    problems = [
+        f"For {name}, the gradient is {describe_first(gradient, bad)}."
+        for name, gradient in zip(names, gradients, strict=True)
+        if (bad := ~np.isfinite(gradient)).any()
+    ]
+    if problems:
+        return GradientReport(tuple(problems), ())
+
+    notes: list[str] = []
+    problems += _compare_transformations(total, names, leaves, gradients)
+    for index, name in enumerate(names):
+        along = _Line(total, leaves, index)
+        problems += _compare_forward_mode(along, name, gradients[index], notes)
+        problems += _compare_differences(along, name, gradients[index], notes)
+    return GradientReport(tuple(problems), tuple(dict.fromkeys(notes)))
+
+
+def _weights(like: Any, seed: int) -> np.ndarray:
+    """Irregular numbers, so that errors cannot cancel. A scalar gets 1."""
+    if like.size == 1:
+        return np.ones(like.shape, like.dtype)
+    random = np.random.default_rng(seed)
+    signs = random.choice([-1, 1], like.shape)
+    return (signs * random.uniform(0.5, 1, like.shape)).astype(like.dtype)
+
+
+def _as_scalar_function(f: Any, args: Any) -> tuple[list[str], Leaves, Callable[[Leaves], Array]]:
+    located, structure = jax.tree.flatten_with_path(args)
+    floats = {
+        i: jnp.asarray(leaf)
+        for i, (_, leaf) in enumerate(located)
+        if isinstance(leaf, float) or (hasattr(leaf, "dtype") and is_float(leaf))
+    }
+    if not floats:
+        raise ValueError(
+            f"args must hold a float or a float array to differentiate, but is {args}."
+        )
+
+    def total(leaves: Leaves) -> Array:
+        changed = dict(zip(floats, leaves, strict=True))
+        result = f(*structure.unflatten(changed.get(i, x) for i, (_, x) in enumerate(located)))
+        outputs = filter(is_float, map(jnp.asarray, jax.tree.leaves(result)))
+        return sum(
+            (jnp.sum(y * abs(_weights(y, i))) for i, y in enumerate(outputs)), jnp.asarray(0.0)
+        )
+
+    names = [f"args{jax.tree_util.keystr(located[i][0])}" for i in floats]
+    return names, list(floats.values()), total
+
+
+def _differ(a: Any, b: Any, scale: Any) -> Any:
+    return ~(abs(np.asarray(a) - np.asarray(b)) <= float(jnp.finfo(a.dtype).eps) ** 0.4 * scale)
+
+
+def _compare_transformations(
+    total: Any, names: list[str], leaves: Leaves, gradients: Leaves
+) -> Iterator[str]:
+    doubled = [jnp.stack([leaf, leaf]) for leaf in leaves]
+    others = {
+        "jit": jax.jit(jax.grad(total))(leaves),
+        "vmap": [both[1] for both in jax.vmap(jax.grad(total))(doubled)],
+    }
+    for how, transformed in others.items():
+        for name, eager, other in zip(names, gradients, transformed, strict=True):
+            # An entry that cancels to nearly 0 keeps the rounding error of its terms.
+            if (bad := _differ(eager, other, np.abs(eager).max(initial=0) + 0.01)).any():
+                yield (
+                    f"For {name}, the gradient is {describe_first(eager, bad)} eagerly, but"
+                    f" {describe_first(other, bad)} under {how}."
+                )
+
+
+class _Line:
+    """The function with one leaf free, and a direction in which to move that leaf."""
+
+    def __init__(self, total: Any, leaves: Leaves, index: int) -> None:
+        self.start = np.asarray(leaves[index])
+        self.at = lambda leaf: total([*leaves[:index], jnp.asarray(leaf), *leaves[index + 1 :]])
+        self.direction = _weights(self.start, index)
+
+
+def _compare_forward_mode(line: _Line, name: str, gradient: Array, notes: list[str]) -> list[str]:
+    try:
+        _, forward = jax.jvp(line.at, (line.start,), (line.direction,))
+    except TypeError as error:
+        if "custom_vjp" not in str(error):
+            raise
+        notes.append("Forward mode was skipped, because a custom_vjp rules it out.")
+        return []
+    terms = np.asarray(gradient) * line.direction
+    if not _differ(terms.sum(), forward, np.abs(terms).sum() + 0.01):
+        return []
+    return [
+        f"For {name}, the slope is {terms.sum():.4g} in reverse mode, but {forward:.4g} forward."
+    ]
+
+
+def _compare_differences(line: _Line, name: str, gradient: Array, notes: list[str]) -> list[str]:
+    dtype = line.start.dtype
+    # Relative steps keep a small positive number positive, and a large one from being rounded.
+    size = np.where(line.start == 0, 1, np.abs(line.start)).astype(float)
+    steps = np.concatenate([STEPS, STEPS[-1] * 8.0 ** -np.arange(1, 4)])
+    above, below = (
+        [(line.start + sign * step * size * line.direction).astype(dtype) for step in steps]
+        for sign in (1, -1)
+    )
+    rise = [
+        np.sum(np.asarray(gradient, float) * (a - b)) for a, b in zip(above, below, strict=True)
+    ]
+
+    def value(leaf: Any) -> float:
+        try:
+            return float(line.at(leaf))
+        except ValueError:  # the step has made a parameter invalid
+            return np.nan
+
+    values = (np.array([value(leaf) for leaf in side]) for side in (above, below))
+    eps = float(max(jnp.finfo(dtype).eps, jnp.finfo(line.at(line.start).dtype).eps))
+    with np.errstate(all="ignore"):
+        lengths = steps * size.max(initial=0)
+        verdict = judge_slope(*values, np.array(rise), lengths, eps)
+    if not verdict.conclusive and line.start.size:
+        notes.append(f"Finite differences were skipped for {name}: nearby values are not finite.")
+    if not verdict.wrong:
+        return []
+    return [
+        f"For {name}, the slope is {verdict.claimed:.4g} by differentiation, but"
+        f" {verdict.measured:.4g} by finite differences."
+    ]

@@ -1,0 +1,43 @@
+"""Judge a slope against central differences, without trusting any one step length."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxprob._arrays import array_module
+
+STEPS = 0.1 * 8.0 ** -np.arange(6)  # relative to the scale on which the function varies
+_TOLERANCE = 0.01
+
+
+class Verdict(NamedTuple):
+    claimed: Any  # the slope according to automatic differentiation
+    measured: Any  # and according to the most trustworthy difference
+    wrong: Any
+    conclusive: Any
+
+
+def judge_slope(above: Any, below: Any, claimed_rise: Any, steps: Any, eps: float) -> Verdict:
+    """Compare f(x + step) - f(x - step) with what the derivative claims it to be.
+
+    The last axis runs over `steps`. A difference is as uncertain as its rounding error plus its
+    distance from its neighbours, so noise, curvature and kinks widen the margin rather than
+    count against the derivative. Takes NumPy or JAX arrays.
+    """
+    xp = array_module(above, below, claimed_rise)
+    measured, claimed = (above - below) / (2 * steps), claimed_rise / (2 * steps)
+    error = measured - claimed
+    change = abs(xp.diff(measured, axis=-1))
+    doubt = xp.concatenate([change, change[..., -1:]], -1)
+    doubt = doubt + eps * (abs(above) + abs(below)) / steps
+    doubt = xp.where(xp.isfinite(doubt), doubt, xp.inf)
+    best = doubt.argmin(-1)[..., None]
+
+    def at_best(values: Any) -> Any:
+        return xp.take_along_axis(values, best, -1)[..., 0]
+
+    agrees_somewhere = (abs(error) < _TOLERANCE * abs(measured)).any(-1)
+    margin = 4 * at_best(doubt) + _TOLERANCE * abs(at_best(measured))
+    conclusive = xp.isfinite(at_best(doubt)) | agrees_somewhere
+    wrong = conclusive & ~agrees_somewhere & ~(abs(at_best(error)) <= margin)
+    return Verdict(at_best(claimed), at_best(measured), wrong, conclusive)

@@ -1,0 +1,1 @@
+"""Distributions: the base class, the families by kind, and the combinators."""

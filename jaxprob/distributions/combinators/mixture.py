@@ -1,0 +1,158 @@
+"""Finite mixtures."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob import constraints
+from jaxprob._arrays import Shape
+from jaxprob.constraints._intervals import Interval
+from jaxprob.distributions.combinators.broadcasting import sample_batch
+from jaxprob.distributions.discrete.categorical import Categorical
+from jaxprob.distributions.distribution import Distribution, require_distribution
+from jaxprob.special.logs import log1mexp
+
+
+class Mixture(Distribution):
+    """p(x) = sum_k w_k p_k(x), with the component summed out.
+
+    `weights` is a `Categorical` over n classes. `components` is one distribution whose last batch
+    axis has length n, or a list of n distributions with the same event shape, whose supports may
+    differ. The remaining batch shapes broadcast. Draws carry no gradient for the weights.
+
+    >>> d = jp.Mixture(jp.Categorical(probs=[3, 1]), jp.Normal([0, 4], 1))
+    >>> print(d.mean(), d.variance())
+    1.0 4.0
+    """
+
+    weights: Categorical
+    components: Distribution | Sequence[Distribution]
+
+    reparameterized = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.components, Sequence):
+            vars(self)["components"] = tuple(self.components)
+        super().__post_init__()
+
+    @property
+    def support(self) -> constraints.Constraint:
+        """The components' support if they share it, or else an interval that holds them all."""
+        first, *others = (part.support for part in self._components())
+        if all(first._is_same_as(other) for other in (first, *others)):
+            return first
+        if first.is_discrete:
+            lows, highs = zip(*(support._bounds() for support in (first, *others)), strict=True)
+            return constraints.integer_interval(min(lows), max(highs))
+        ndim = len(self.event_shape)
+
+        def bound(which: int) -> Array:
+            def of_part(part: Distribution) -> Array:
+                return jnp.broadcast_to(1.0 * part.support._bounds()[which], part._draw_shape(()))
+
+            return self._stack(of_part, ndim)
+
+        low, high = bound(0).min(-1 - ndim), bound(1).max(-1 - ndim)
+        return Interval._unchecked(closed=True, low=low, high=high)
+
+    @property
+    def event_shape(self) -> Shape:
+        return self._components()[0].event_shape
+
+    def log_prob(self, x: Any) -> Array:
+        return self._log_average("log_prob", x)
+
+    def sample(self, key: Any, shape: Any = ()) -> Array:
+        keys = iter(jax.random.split(key, 1 + len(self._components())))
+        batch, ndim = self.batch_shape, len(self.event_shape)
+        chosen, _ = sample_batch(self.weights, next(keys), shape, batch)
+        if isinstance(self.components, Distribution):
+            batch += (self.weights._num_classes,)
+        draws = self._stack(lambda part: sample_batch(part, next(keys), shape, batch)[0], ndim)
+        index = chosen.reshape(chosen.shape + (1,) * (1 + ndim))
+        return jnp.take_along_axis(draws, index, -1 - ndim).squeeze(-1 - ndim)
+
+    def log_cdf(self, x: Any) -> Array:
+        return self._log_tail("log_cdf", "log_sf", x)
+
+    def log_sf(self, x: Any) -> Array:
+        return self._log_tail("log_sf", "log_cdf", x)
+
+    def mean(self) -> Array:
+        return self._average(self._stack(lambda part: part.mean(), len(self.event_shape)))
+
+    def variance(self) -> Array:
+        ndim = len(self.event_shape)
+        means = self._stack(lambda part: part.mean(), ndim)
+        spreads = self._stack(lambda part: part.variance(), ndim)
+        gaps = means - jnp.expand_dims(self.mean(), -1 - ndim)
+        return self._average(
+            spreads + jnp.where(jnp.isinf(self._average(spreads, True)), 0, gaps) ** 2
+        )
+
+    def _components(self) -> Sequence[Distribution]:
+        return (self.components,) if isinstance(self.components, Distribution) else self.components
+
+    def _stack(self, f: Callable[[Distribution], Array], event_ndim: int = 0) -> Array:
+        """`f` of each component, along an axis that comes just before `event_ndim` others."""
+        if isinstance(self.components, Distribution):
+            return f(self.components)
+        return jnp.stack(jnp.broadcast_arrays(*map(f, self.components)), -1 - event_ndim)
+
+    def _log_average(self, method: str, x: Array) -> Array:
+        if isinstance(self.components, Distribution):
+            x = jnp.expand_dims(x, -1 - len(self.event_shape))
+        return self.weights._log_average(self._stack(lambda part: getattr(part, method)(x)))
+
+    def _log_tail(self, tail: str, opposite: str, x: Array) -> Array:
+        """Near 1, a tail's logarithm is accurate only as the complement of the other tail."""
+        direct, other = self._log_average(tail, x), self._log_average(opposite, x)
+        return jnp.where(direct < other, direct, log1mexp(jnp.where(direct < other, -1, other)))
+
+    def _average(self, values: Array, keepdims: bool = False) -> Array:
+        """The weighted mean over components. One of weight 0 may lack the moment."""
+        ndim = len(self.event_shape)
+        probs = self.weights.probs[(..., *[None] * ndim)]
+        values = jnp.where((probs == 0) & ~jnp.isfinite(values), 0, values)
+        return (probs * values).sum(-1 - ndim, keepdims=keepdims)
+
+    def _absorbed_axes(self) -> tuple[int, ...]:
+        if isinstance(self.components, Distribution):
+            return 0, 1
+        return super()._absorbed_axes()
+
+    def _check_structure(self) -> None:
+        if not isinstance(self.weights, Categorical):
+            raise TypeError(
+                f"Mixture's weights must be a jp.Categorical(probs=...), not {self.weights!r:.80}."
+            )
+        listed = isinstance(self.components, tuple)
+        parts = self._components() if listed else (self.components,)
+        for part in parts:
+            require_distribution(part, "Mixture's components")
+        found = (len(parts),) if listed else self._components()[0].batch_shape[-1:]
+        if found != (self.weights._num_classes,):
+            raise ValueError(
+                f"Mixture's components must number {self.weights._num_classes} like its weights, in"
+                f" a list or on the last batch axis, but there are {found[0] if found else 1}."
+            )
+        first, *others = self._components()
+        for other in others:
+            if not _share_a_measure(first, other):
+                raise ValueError(
+                    "Mixture's components must have one event shape, and be all discrete or all"
+                    f" continuous, but one draws shape {first.event_shape}, {first.support}, and"
+                    f" another draws shape {other.event_shape}, {other.support}."
+                )
+
+
+def _share_a_measure(a: Distribution, b: Distribution) -> bool:
+    """Whether their densities can be added: both are masses, or both are per unit volume."""
+    alike = a.support.is_discrete == b.support.is_discrete
+    comparable = a.support._is_same_as(b.support) or (
+        a.support._has_volume and b.support._has_volume
+    )
+    return a.event_shape == b.event_shape and alike and comparable

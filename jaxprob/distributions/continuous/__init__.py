@@ -1,0 +1,1 @@
+"""Families over the real line and parts of it."""

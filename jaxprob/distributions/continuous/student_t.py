@@ -1,0 +1,60 @@
+"""Student's t distribution."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy import special
+
+from jaxprob import constraints
+from jaxprob._parameters import Parameter, parameter
+from jaxprob.distributions.distribution import Distribution
+from jaxprob.random import variates
+from jaxprob.special.student_tail import student_cdf, student_log_density
+
+
+class StudentT(Distribution):
+    """A normal with heavy tails: p(x) is proportional to (1 + z^2 / df)^(-(df + 1) / 2).
+
+    Here z = (x - loc) / scale. The parameters broadcast to the batch shape, and a value is a real
+    scalar. The mean exists for df > 1, and the variance is finite for df > 2.
+
+    >>> print(f"{jp.StudentT(df=10).icdf(0.975):.3f}")
+    2.228
+    """
+
+    df: Parameter = parameter(constraints.positive)
+    loc: Parameter = parameter(constraints.real, default=0.0)
+    scale: Parameter = parameter(constraints.positive, default=1.0)
+    support = constraints.real
+
+    def log_prob(self, x: Any) -> Array:
+        return student_log_density(self.df, (x - self.loc) / self.scale) - jnp.log(self.scale)
+
+    def sample(self, key: Any, shape: Any = ()) -> Array:
+        normal_key, gamma_key = jax.random.split(key)
+        shape, half = self._draw_shape(shape), self.df / 2
+        spread = jnp.exp((jnp.log(half) - variates.log_gamma(gamma_key, half, shape)) / 2)
+        return self.loc + self.scale * spread * jax.random.normal(normal_key, shape, self._dtype)
+
+    def cdf(self, x: Any) -> Array:
+        return student_cdf(self.df, (x - self.loc) / self.scale)
+
+    def sf(self, x: Any) -> Array:
+        return student_cdf(self.df, (self.loc - x) / self.scale)
+
+    def mean(self) -> Array:
+        return jnp.where(self.df > 1, self.loc, jnp.nan)
+
+    def variance(self) -> Array:
+        finite = self.scale**2 * self.df / jnp.where(self.df > 2, self.df - 2, 1)
+        return jnp.where(self.df > 2, finite, jnp.where(self.df > 1, jnp.inf, jnp.nan))
+
+    def mode(self) -> Array:
+        return self.loc
+
+    def entropy(self) -> Array:
+        half = self.df / 2
+        digammas = special.digamma(half + 0.5) - special.digamma(half)
+        return (half + 0.5) * digammas - self.log_prob(self.loc)

@@ -1,0 +1,1 @@
+"""Families over whole numbers and classes."""

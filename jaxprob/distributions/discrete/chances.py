@@ -1,0 +1,85 @@
+"""`probs=` or `logits=`, for every family that takes them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob import constraints
+from jaxprob._arrays import working_dtype
+from jaxprob._parameters import Parameter, alternative
+from jaxprob.constraints._intervals import extended_real
+from jaxprob.constraints._vectors import log_weights, weights
+from jaxprob.distributions.distribution import Distribution
+from jaxprob.special.logistic import log_sigmoid, sigmoid
+from jaxprob.special.logs import expected_log, log, log1m, log_weighted_sum_exp
+
+
+def _probs(**given: Array) -> Array:
+    return given["probs"] if "probs" in given else sigmoid(given["logits"])
+
+
+def _logits(**given: Array) -> Array:
+    return given["logits"] if "logits" in given else log(given["probs"]) - log1m(given["probs"])
+
+
+class WithChance(Distribution):
+    """A family with a probability of success p, given as p or as log(p / (1 - p))."""
+
+    probs: Parameter = alternative(constraints.unit_interval, _probs)
+    logits: Parameter = alternative(extended_real, _logits)
+
+    def _chances(self) -> tuple[Array, Array]:
+        """p and 1 - p, each as accurate as what was given allows."""
+        return self.probs, 1 - self.probs if "probs" in self._given() else sigmoid(-self.logits)
+
+    def _log_chance(self, success: Any) -> Array:
+        """log p where `success` is true, and log(1 - p) elsewhere."""
+        if "probs" in self._given():
+            return jnp.where(success, log(self.probs), log1m(self.probs))
+        return log_sigmoid(jnp.where(success, self.logits, -self.logits))
+
+
+def _class_probs(**given: Array) -> Array:
+    if "logits" in given:
+        return jax.nn.softmax(given["logits"])
+    return given["probs"] / given["probs"].sum(-1, keepdims=True)
+
+
+def _class_logits(**given: Array) -> Array:
+    if "logits" in given:
+        return jax.nn.log_softmax(given["logits"])
+    return log(_class_probs(**given))
+
+
+def _in_working_precision(derive: Callable[..., Array]) -> Callable[..., Array]:
+    """A sum over many classes would overflow half precision."""
+
+    def widened(**given: Array) -> Array:
+        ((name, value),) = given.items()
+        return derive(**{name: value.astype(working_dtype(value.dtype))}).astype(value.dtype)
+
+    return widened
+
+
+class WithClasses(Distribution):
+    """A family with a probability for each class on the last axis. Both forms read normalised."""
+
+    probs: Parameter = alternative(weights, _in_working_precision(_class_probs))
+    logits: Parameter = alternative(log_weights, _in_working_precision(_class_logits))
+
+    def entropy(self) -> Array:
+        return -expected_log(self.probs, self.logits).sum(-1)
+
+    @property
+    def _num_classes(self) -> int:
+        (given,) = self._given().values()
+        return given.shape[-1]
+
+    def _log_average(self, log_values: Array) -> Array:
+        """log(sum(p * exp(log_values))) over the classes."""
+        if "probs" in self._given():
+            return log_weighted_sum_exp(log_values, self.probs)
+        return log_weighted_sum_exp(log_values + self.logits)

@@ -1,0 +1,47 @@
+"""The categorical distribution over one-hot vectors."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob import constraints
+from jaxprob._arrays import Shape
+from jaxprob.distributions.discrete.chances import WithClasses
+from jaxprob.random import variates
+
+
+class OneHotCategorical(WithClasses):
+    """A vector of n zeros with a single 1, which is at k with probability probs[k].
+
+    Give exactly one of `probs` and `logits`, of shape `batch_shape + (n,)`. Neither need be
+    normalised. Draws are integers.
+
+    >>> print(jp.OneHotCategorical(probs=[1, 3]).mode())
+    [0 1]
+    """
+
+    support = constraints.one_hot
+
+    @property
+    def event_shape(self) -> Shape:
+        return (self._num_classes,)
+
+    def log_prob(self, x: Any) -> Array:
+        return jnp.where(x == 1, self.logits, 0).sum(-1)
+
+    def sample(self, key: Any, shape: Any = ()) -> Array:
+        return self._one_hot(variates.categorical(key, self.logits, shape + self.batch_shape))
+
+    def mean(self) -> Array:
+        return self.probs
+
+    def variance(self) -> Array:
+        return self.probs * (1 - self.probs)
+
+    def mode(self) -> Array:
+        return self._one_hot(jnp.argmax(self.logits, -1))
+
+    def _one_hot(self, index: Array) -> Array:
+        return jax.nn.one_hot(index, self._num_classes, dtype=int)

@@ -1,0 +1,214 @@
+"""The base class of distributions."""
+
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob import constraints
+from jaxprob._arrays import Shape, as_shape
+from jaxprob._parameters import Parametrised
+from jaxprob.constraints import Constraint
+from jaxprob.distributions import guards, tails
+
+
+class Distribution(Parametrised):
+    """An immutable pytree that describes a batch of probability distributions.
+
+    A draw has the shape `shape + batch_shape + event_shape`. Methods that take `x` broadcast it
+    against the batch, and return one value for each batch element.
+
+    A family declares its parameters and its `support`, and writes the formulas that it has. They
+    are called with float arrays of one dtype, and with `x` inside the support: conversion,
+    validation, broadcasting and the edges are added around them. A family over vectors also gives
+    `event_shape`. One of `cdf`, `log_cdf`, `sf` and `log_sf` yields the rest, and the quantiles.
+
+    >>> class Rayleigh(jp.Distribution):
+    ...     scale: jax.Array = jp.parameter(jp.constraints.positive)
+    ...     support = jp.constraints.positive
+    ...
+    ...     def log_prob(self, x):
+    ...         return jnp.log(x / self.scale**2) - 0.5 * (x / self.scale) ** 2
+    >>> print(Rayleigh(1).log_prob([1, -1]))
+    [-0.5 -inf]
+    """
+
+    def __init_subclass__(cls, guarded: bool = True) -> None:
+        super().__init_subclass__()
+        if guarded:
+            guards.install(cls)
+
+    @property
+    def support(self) -> Constraint:
+        """The set in which values lie. A set of scalars applies to each element of an event."""
+        return constraints.real
+
+    @property
+    def event_shape(self) -> Shape:
+        """The shape of one value of one batch element."""
+        return ()
+
+    @property
+    def reparameterized(self) -> bool:
+        """Whether draws carry the right gradients with respect to the parameters."""
+        return not self.support.is_discrete
+
+    def broadcast_to(self, batch_shape: Any) -> Self:
+        """The same distribution with this batch shape on every leaf, ready for `vmap` or `scan`.
+
+        >>> jp.Normal([0, 1], 2).broadcast_to((3, 2)).scale.shape
+        (3, 2)
+        """
+        shape, current = as_shape(batch_shape, "batch_shape"), self.batch_shape
+        pairs = zip(reversed(current), reversed(shape), strict=False)
+        if len(current) > len(shape) or any(old not in (1, new) for old, new in pairs):
+            raise ValueError(
+                f"The batch shape {current} does not broadcast to batch_shape {shape}."
+            )
+        if shape != current and not list(self._all_arrays()):
+            raise ValueError(f"{type(self).__name__} has no parameter to take batch_shape {shape}.")
+        return self._map_parameters(
+            lambda array, ndim: jnp.broadcast_to(array, shape + array.shape[array.ndim - ndim :])
+        )
+
+    def log_prob(self, x: Any) -> Array:
+        """The log density at x, or the log mass. Outside the support it is -inf, with gradient 0.
+
+        >>> print(jp.Exponential(1).log_prob([2, -1]))
+        [ -2. -inf]
+        """
+        raise self._lacks("log_prob")
+
+    def sample(self, key: Any, shape: Any = ()) -> Array:
+        """Independent draws, of shape `shape + batch_shape + event_shape`.
+
+        >>> jp.Normal([0, 1], 1).sample(jax.random.key(0), (5,)).shape
+        (5, 2)
+        """
+        raise self._lacks("sample")
+
+    def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
+        """The draws of `sample`, and their log densities from before they were rounded.
+
+        To compare with a density that will be computed later, store `log_prob(x)` instead.
+
+        >>> x, log_prob = jp.Exponential(1).sample_and_log_prob(jax.random.key(0))
+        >>> print(x + log_prob)
+        0.0
+        """
+        x = self.sample(key, shape)
+        return x, self.log_prob(x)
+
+    def cdf(self, x: Any) -> Array:
+        """P[X <= x].
+
+        >>> print(jp.Uniform(0, 4).cdf([1, 5]))
+        [0.25 1.  ]
+        """
+        return jnp.exp(self.log_cdf(x))
+
+    def sf(self, x: Any) -> Array:
+        """P[X > x], which stays accurate where 1 - cdf(x) would be 0.
+
+        >>> print(f"{jp.Normal(0, 1).sf(10):.3g}")
+        7.62e-24
+        """
+        return jnp.exp(self.log_sf(x))
+
+    def log_cdf(self, x: Any) -> Array:
+        """log P[X <= x].
+
+        >>> print(f"{jp.Normal(0, 1).log_cdf(-40):.1f}")
+        -804.6
+        """
+        return tails.log_tail(self, x, "cdf", opposite="sf")
+
+    def log_sf(self, x: Any) -> Array:
+        """log P[X > x].
+
+        >>> print(jp.Exponential(2).log_sf(1000))
+        -2000.0
+        """
+        return tails.log_tail(self, x, "sf", opposite="cdf")
+
+    def log_prob_between(self, low: Any, high: Any) -> Array:
+        """log P[low < X <= high], accurate in either tail. It is -inf if high <= low.
+
+        >>> print(f"{jp.Exponential(1).log_prob_between(500, 501):.2f}")
+        -500.46
+        """
+        return tails.log_prob_between(self, low, high)
+
+    def icdf(self, q: Any) -> Array:
+        """The smallest x with P[X <= x] >= q, as a float. It is NaN unless 0 <= q <= 1.
+
+        >>> print(jp.Poisson(4).icdf([0.5, 1]))
+        [ 4. inf]
+        """
+        return tails.quantile(self, q, False)
+
+    def isf(self, q: Any) -> Array:
+        """The smallest x with P[X > x] <= q, which stays accurate where 1 - q would round to 1.
+
+        >>> print(f"{jp.Normal(0, 1).isf(1e-20):.3f}")
+        9.262
+        """
+        return tails.quantile(self, q, True)
+
+    def mean(self) -> Array:
+        """E[X], of shape `batch_shape + event_shape`. It is NaN where it is undefined.
+
+        >>> print(jp.Gamma(2, [1, 4]).mean())
+        [2.  0.5]
+        """
+        raise self._lacks("mean")
+
+    def variance(self) -> Array:
+        """The variance of each element, of shape `batch_shape + event_shape`.
+
+        >>> print(jp.Normal([0, 1], 3).variance())
+        [9. 9.]
+        """
+        raise self._lacks("variance")
+
+    def mode(self) -> Array:
+        """A point of highest density, of shape `batch_shape + event_shape`.
+
+        >>> print(jp.Gamma(3, 1).mode())
+        2.0
+        """
+        raise self._lacks("mode")
+
+    def entropy(self) -> Array:
+        """-E[log p(X)], in nats, of shape `batch_shape`.
+
+        >>> print(jp.Exponential(1).entropy())
+        1.0
+        """
+        raise self._lacks("entropy")
+
+    def _defines(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Distribution, method)
+
+    def _lacks(self, method: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} has no formula for {method}.")
+
+    def _draw_shape(self, shape: Shape) -> Shape:
+        return shape + self.batch_shape + self.event_shape
+
+    @property
+    def _dtype(self) -> np.dtype[Any]:
+        return guards.precision(self)
+
+
+guards.install(Distribution)
+
+
+def require_distribution(value: Any, name: str) -> None:
+    """Refuse anything but a distribution over arrays."""
+    if not (isinstance(value, Distribution) and isinstance(value.event_shape, tuple)):
+        raise TypeError(
+            f"{name} must be a distribution over arrays, such as jp.Normal(0, 1), but is"
+            f" {value!r:.80}."
+        )

@@ -1,0 +1,86 @@
+"""The three ways to give a covariance, for every family that has one."""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from jaxprob import constraints
+from jaxprob._parameters import Parameter, alternative
+from jaxprob.distributions.distribution import Distribution
+
+
+def times_vectors(matrix: Array, vectors: Array) -> Array:
+    return jnp.einsum("...ij,...j->...i", matrix, vectors, precision="highest")
+
+
+def _solve_lower(factor: Array, vectors: Array) -> Array:
+    """factor^-1 @ vectors. Vectors that share a factor are solved together, as one matrix."""
+    size = vectors.shape[-1]
+    batch = np.broadcast_shapes(factor.shape[:-2], vectors.shape[:-1])
+    padded = (1,) * (len(batch) + 2 - factor.ndim) + factor.shape[:-2]
+    shared = [axis for axis, length in enumerate(padded) if length == 1]
+    last = range(-len(shared), 0)
+    moved = jnp.moveaxis(jnp.broadcast_to(vectors, (*batch, size)), shared, last)
+    own = moved.shape[: len(batch) - len(shared)]
+    columns = moved.reshape(*own, size, math.prod(batch[axis] for axis in shared))
+    solved = solve_triangular(factor.reshape(*own, size, size), columns, lower=True)
+    return jnp.moveaxis(solved.reshape(moved.shape), last, shared)
+
+
+def _invert_lower(factor: Array) -> Array:
+    identity = jnp.broadcast_to(jnp.eye(factor.shape[-1], dtype=factor.dtype), factor.shape)
+    return solve_triangular(factor, identity, lower=True)
+
+
+def _gram(factor: Array) -> Array:
+    return jnp.matmul(factor, factor.mT, precision="highest")
+
+
+def _log_det_lower(factor: Array) -> Array:
+    return jnp.log(jnp.diagonal(factor, axis1=-2, axis2=-1)).sum(-1)
+
+
+def _scale_tril(**given: Array) -> Array:
+    if "scale_tril" in given:
+        return jnp.tril(given["scale_tril"])
+    if "covariance_matrix" in given:
+        return jnp.linalg.cholesky(given["covariance_matrix"])
+    # Factored in reverse order, the precision is U U^T with U upper, and U^-T is the lower factor.
+    upper = jnp.linalg.cholesky(given["precision_matrix"][..., ::-1, ::-1])[..., ::-1, ::-1]
+    return _invert_lower(upper.mT)
+
+
+def _covariance_matrix(**given: Array) -> Array:
+    if "covariance_matrix" in given:
+        return given["covariance_matrix"]
+    return _gram(_scale_tril(**given))
+
+
+def _precision_matrix(**given: Array) -> Array:
+    if "precision_matrix" in given:
+        return given["precision_matrix"]
+    return _gram(_invert_lower(_scale_tril(**given)).mT)
+
+
+class WithCovariance(Distribution):
+    """A family with a covariance S, given as S, as its inverse, or as the lower L in S = L L^T."""
+
+    covariance_matrix: Parameter = alternative(constraints.positive_definite, _covariance_matrix)
+    precision_matrix: Parameter = alternative(constraints.positive_definite, _precision_matrix)
+    scale_tril: Parameter = alternative(constraints.lower_cholesky, _scale_tril)
+
+    @property
+    def _size(self) -> int:
+        (matrix,) = self._given().values()
+        return matrix.shape[-1]
+
+    def _whiten(self, vectors: Array) -> tuple[Array, Array]:
+        """Vectors whose squared lengths are v^T S^-1 v, and log sqrt(det S)."""
+        if "precision_matrix" in self._given():
+            factor = jnp.linalg.cholesky(self.precision_matrix)
+            return times_vectors(factor.mT, vectors), -_log_det_lower(factor)
+        factor = self.scale_tril
+        return _solve_lower(factor, vectors), _log_det_lower(factor)

@@ -1,0 +1,67 @@
+"""The Dirichlet distribution."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy import special
+
+from jaxprob import constraints
+from jaxprob._arrays import Shape
+from jaxprob._parameters import Parameter, parameter
+from jaxprob.distributions.distribution import Distribution
+from jaxprob.random import variates
+from jaxprob.special.logs import xlogy
+
+
+class Dirichlet(Distribution):
+    """Shares that sum to 1: p(x) = prod(x_i^(a_i - 1)) / B(a), where a is the concentration.
+
+    `concentration` has the shape `batch_shape + (n,)`, and a value is a vector of n shares.
+
+    >>> print(jp.Dirichlet([1, 1, 2]).mean())
+    [0.25 0.25 0.5 ]
+    """
+
+    concentration: Parameter = parameter(constraints.positive, event_ndim=1)
+    support = constraints.simplex
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.concentration.shape[-1:]
+
+    def log_prob(self, x: Any) -> Array:
+        return xlogy(self.concentration - 1, x).sum(-1) - self._log_normaliser()
+
+    def sample(self, key: Any, shape: Any = ()) -> Array:
+        return self.sample_and_log_prob(key, shape)[0]
+
+    def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
+        log_gammas = variates.log_gamma(key, self.concentration, self._draw_shape(shape))
+        log_x = jax.nn.log_softmax(log_gammas)
+        return jnp.exp(log_x), ((self.concentration - 1) * log_x).sum(-1) - self._log_normaliser()
+
+    def mean(self) -> Array:
+        return self.concentration / self._total
+
+    def variance(self) -> Array:
+        return self.mean() * (1 - self.mean()) / (self._total + 1)
+
+    def mode(self) -> Array:
+        """The mode, which is NaN if the density is flat or unbounded."""
+        excess = self.concentration - 1
+        total = excess.sum(-1, keepdims=True)
+        peaked = (excess >= 0).all(-1, keepdims=True) & (total > 0)
+        return jnp.where(peaked, excess / jnp.where(peaked, total, 1), jnp.nan)
+
+    def entropy(self) -> Array:
+        mean_log = special.digamma(self.concentration) - special.digamma(self._total)
+        return self._log_normaliser() - ((self.concentration - 1) * mean_log).sum(-1)
+
+    @property
+    def _total(self) -> Array:
+        return self.concentration.sum(-1, keepdims=True)
+
+    def _log_normaliser(self) -> Array:
+        return special.gammaln(self.concentration).sum(-1) - special.gammaln(self._total[..., 0])

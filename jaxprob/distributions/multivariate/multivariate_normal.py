@@ -1,0 +1,62 @@
+"""The multivariate normal distribution."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob import constraints
+from jaxprob._arrays import Shape
+from jaxprob._parameters import Parameter, parameter
+from jaxprob.distributions.multivariate.covariance import WithCovariance, times_vectors
+from jaxprob.special.logs import LOG_SQRT_2PI
+
+
+class MultivariateNormal(WithCovariance):
+    """p(x) = exp(-(x - loc)^T S^-1 (x - loc) / 2) / sqrt(det(2 pi S)), for the covariance S.
+
+    Give exactly one of `covariance_matrix`, `precision_matrix` and `scale_tril`, of shape
+    `(..., n, n)`. `loc` has the shape `(..., n)`, or is a scalar. A matrix that the batch shares
+    is factored once.
+
+    >>> print(jp.MultivariateNormal([0, 1], scale_tril=[[1, 0], [1, 2]]).variance())
+    [1. 5.]
+    """
+
+    loc: Parameter = parameter(constraints.real, event_ndim=1, default=0.0)
+    support = constraints.real
+
+    _may_be_scalar = ("loc",)
+
+    @property
+    def event_shape(self) -> Shape:
+        return (self._size,)
+
+    def log_prob(self, x: Any) -> Array:
+        white, log_det_scale = self._whiten(x - self.loc)
+        return -0.5 * (white**2).sum(-1) - (log_det_scale + self._size * LOG_SQRT_2PI)
+
+    def sample(self, key: Any, shape: Any = ()) -> Array:
+        white = jax.random.normal(key, self._draw_shape(shape), self._dtype)
+        return self.loc + times_vectors(self.scale_tril, white)
+
+    def mean(self) -> Array:
+        return self.loc
+
+    def variance(self) -> Array:
+        return jnp.diagonal(self.covariance_matrix, axis1=-2, axis2=-1)
+
+    def mode(self) -> Array:
+        return self.loc
+
+    def entropy(self) -> Array:
+        return self._size / 2 - self.log_prob(self.mean())
+
+    def _check_structure(self) -> None:
+        super()._check_structure()
+        if self.loc.shape[-1:] not in ((), (1,), self.event_shape):
+            raise ValueError(
+                f"MultivariateNormal's loc has shape {self.loc.shape}, but must end in"
+                f" {self._size}, the size of its {next(iter(self._given()))}."
+            )

@@ -1,0 +1,67 @@
+"""The state of all chains between two segments.
+
+Arrays have the chain on their first axis. They are NumPy arrays when the sampler is called
+eagerly, which costs no compilation and gives float64, and tracers under `jit` or `vmap`.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxprob._arrays import DType
+from jaxprob.debug._differences import Verdict
+from jaxprob.mcmc._fisher import Scatter
+from jaxprob.mcmc._integrator import Point
+from jaxprob.mcmc._metric import Metric, scales_of
+from jaxprob.mcmc._schedule import DIRECTIONS
+from jaxprob.mcmc._step_size import Tuner
+
+
+class Health(NamedTuple):
+    started: Any  # it found a point with a finite density and gradient
+    stopped: Any  # it was given up, and repeats its last point
+    gradient: Verdict  # on each of a few directions
+
+
+class Chains(NamedTuple):
+    point: Point
+    tuner: Tuner
+    metric: Metric
+    scatter: Scatter  # one for all chains
+    health: Health
+    num_gradients: Any
+
+    @classmethod
+    def blank(cls, count: int, size: int, dtype: DType, dense: bool) -> "Chains":
+        scalar, vector = np.zeros(count, dtype), np.zeros((count, size), dtype)
+        root = np.tile(np.eye(size, dtype=dtype), (count, 1, 1)) if dense else vector + 1
+        scatter, slopes = (
+            np.zeros((size, size if dense else 1)),
+            np.zeros((count, DIRECTIONS), dtype),
+        )
+        return cls(
+            Point(vector, scalar, vector),
+            Tuner(scalar - 2, scalar, scalar),
+            Metric(root),
+            Scatter(scatter, scatter, np.zeros((1, 1))),
+            Health(scalar > 0, scalar > 0, Verdict(slopes, slopes, slopes > 0, slopes > 0)),
+            np.zeros(count, int),
+        )
+
+    @property
+    def dense(self) -> bool:
+        return self.metric.root.ndim == 3
+
+    @property
+    def scales(self) -> Any:
+        return scales_of(self.metric.root, self.dense)
+
+
+def take_row(rows: Any, index: Any) -> Any:
+    """For each chain, one row of its history."""
+    return jax.tree.map(lambda x: x[np.arange(len(x)), index], rows)
+
+
+def take_chains(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda x: x[index], tree)

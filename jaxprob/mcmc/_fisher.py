@@ -1,0 +1,86 @@
+"""The metric, learnt from draws and their gradients together.
+
+The inverse mass matrix S that brings the target closest to a standard normal, in Fisher
+divergence, solves S cov(gradients) S = cov(draws) (Seyboldt, Carlson and Carpenter, 2026). For a
+Gaussian this is exact after a few draws, long before they could estimate their own covariance.
+
+Everything here takes NumPy or JAX arrays, with any leading axes.
+"""
+
+from typing import Any, NamedTuple
+
+from jaxprob._arrays import array_module
+from jaxprob.mcmc._metric import scales_of
+
+
+class Scatter(NamedTuple):
+    """Sums of products of deviations: matrices, or for a diagonal metric one column."""
+
+    draws: Any
+    gradients: Any
+    count: Any  # of shape (..., 1, 1), so that it broadcasts like the others
+
+    @classmethod
+    def of(cls, draws: Any, gradients: Any, length: Any, dense: bool) -> "Scatter":
+        """From the first `length` rows of arrays of shape (..., rows, size)."""
+        xp = array_module(draws)
+        used = (xp.arange(draws.shape[-2]) < length)[:, None]
+
+        def scatter(rows: Any) -> Any:
+            # Measuring from the first row makes a coordinate that never changed exactly 0.
+            rows = xp.where(used, rows.astype(float) - rows[..., :1, :], 0)
+            rows = xp.where(used, rows - rows.sum(-2, keepdims=True) / length, 0)
+            return rows.mT @ rows if dense else (rows**2).sum(-2)[..., None]
+
+        return cls(
+            scatter(draws), scatter(gradients), xp.full((*draws.shape[:-2], 1, 1), length - 1.0)
+        )
+
+
+def estimate_root(scatter: Scatter, previous: Any, dense: bool) -> Any:
+    """A root of S, shaped like `previous`, which stands in for whatever is undetermined."""
+    xp = array_module(scatter)
+    spread, slope_spread = (xp.sqrt(_diagonal(matrix)) for matrix in scatter[:2])
+    known = _is_usable(spread) & _is_usable(slope_spread)
+    # Where the gradient is constant, as between two walls, the draws alone give the scale.
+    fallback = xp.where(
+        _is_usable(spread), spread / scatter.count[..., 0] ** 0.5, scales_of(previous, dense)
+    )
+    scales = xp.where(known, spread**0.5 / slope_spread**0.5, fallback).clip(1e-18, 1e18)
+    if not dense:
+        return scales
+
+    def standardised(matrix: Any, by: Any) -> Any:
+        pair = known[..., :, None] & known[..., None, :]
+        return xp.where(pair, matrix * by[..., :, None] * by[..., None, :], 0)
+
+    # The ridge leaves the diagonal solution in place along directions that no draw has explored.
+    size, eps = scales.shape[-1], float(xp.finfo(scales.dtype).eps)
+    share = xp.maximum(xp.where(scatter.count < 2 * size, 1e-5, 1e-11), 10 * size * eps)
+    ridge = share * xp.where(known, spread * slope_spread, 1)[..., None] * xp.eye(size)
+    draws = standardised(scatter.draws, 1 / scales) + ridge
+    gradients = standardised(scatter.gradients, scales) + ridge
+    root = scales[..., None] * _root_of_solution(draws, gradients)
+    return xp.where(xp.isfinite(root).all((-2, -1), keepdims=True), root, previous)
+
+
+def _root_of_solution(draws: Any, gradients: Any) -> Any:
+    """With gradients = G G^T, the solution is G^-T (G^T draws G)^(1/2) G^-1."""
+    xp = array_module(draws)
+    # Only the ratio matters, and a common scale keeps the product in range.
+    unit = _diagonal(draws).max(-1)[..., None, None]
+    try:
+        factor = xp.linalg.cholesky(gradients / unit)
+        values, vectors = xp.linalg.eigh(factor.mT @ (draws / unit) @ factor)
+        values = xp.maximum(values, xp.finfo(values.dtype).eps * values[..., -1:])
+        return xp.linalg.solve(factor.mT, vectors * values[..., None, :] ** 0.25)
+    except ValueError:  # NumPy raises where JAX gives NaN
+        return draws * xp.nan
+
+
+def _diagonal(matrices: Any) -> Any:
+    return matrices[..., 0] if matrices.shape[-1] == 1 else matrices.diagonal(0, -2, -1)
+
+
+def _is_usable(spread: Any) -> Any:
+    return array_module(spread).isfinite(spread) & (spread > 0)

@@ -1,0 +1,55 @@
+"""Starting values that the user gives, for some sites or for all."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob._staging import call_traced
+from jaxprob.models import starts
+from jaxprob.models.batching import map_in_blocks
+from jaxprob.models.outline import require_mapping
+from jaxprob.models.potential import Potential, checked_values
+
+
+def read_init(U: Potential, init: Any, num_chains: int) -> dict[str, Array]:
+    """The constrained values by site, each for all chains or with a leading axis of chains."""
+    if init is None:
+        return {}
+    outline, values = U.model._outline(), U._naming.to_sites(init)
+    require_mapping(values, "init")
+    outline.check_names(values, "init", "unknown", "record")
+    shapes = outline.shapes("unknown")
+    given = checked_values(
+        outline, {n: x for n, x in values.items() if n in shapes}, "init's value"
+    )
+    for name, value in given.items():
+        if value.shape not in (shapes[name], (num_chains, *shapes[name])):
+            raise ValueError(
+                f"init's value of {name!r} has shape {value.shape}, but must have the site's shape,"
+                f" {shapes[name]}, or one for each chain, {(num_chains, *shapes[name])}."
+            )
+    return given
+
+
+def candidate_maker(U: Potential, given: dict[str, Array]) -> Callable[[Any], Any]:
+    """From normal noise of shape (chain, rows, size) to points at which the given values hold."""
+
+    def impose(U: Potential, given: dict[str, Array], points: Array) -> Array:
+        def on_one(inputs: tuple[dict[str, Array], Array]) -> Array:
+            return U._packing.pack(U._unconstrain(inputs[0], U._packing.unpack(inputs[1])))
+
+        chains, count, _ = points.shape
+        shapes = U.model._outline().shapes("unknown")
+        values = {
+            name: jnp.broadcast_to(x, (count, chains, *shapes[name])).swapaxes(0, 1)
+            for name, x in given.items()
+        }
+        return map_in_blocks(on_one, (values, points), (chains, count))
+
+    def candidates(normals: Any) -> Any:
+        points = starts.spread(normals[:, : starts.COUNT])
+        return call_traced(impose, U, given, points) if given else points
+
+    return candidates

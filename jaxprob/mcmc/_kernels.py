@@ -1,0 +1,125 @@
+"""One transition at a time, with a fixed step size and metric."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob import constraints
+from jaxprob._arrays import as_float, as_key, is_traced, to_device
+from jaxprob._parameters import require_member
+from jaxprob._pytree import Pytree, static
+from jaxprob._staging import call_traced
+from jaxprob.mcmc._algorithm import Algorithm
+from jaxprob.mcmc._integrator import Info, Point
+from jaxprob.mcmc._metric import Metric
+from jaxprob.mcmc._noise import Noise
+from jaxprob.models.blame import no_start_error
+from jaxprob.models.potential import Potential
+
+
+class State(Pytree):
+    """Where a chain is, and how it moves. `state.replace(step_size=...)` changes the step size."""
+
+    step_size: Array
+    _point: Point
+    _metric: Metric
+    _potential: Potential
+    _algorithm: Algorithm = static()
+
+    @property
+    def position(self) -> Any:
+        """The current point, with the structure that `init` was given."""
+        return self._unpack(self._point.position)
+
+    @property
+    def log_density(self) -> Array:
+        return self._point.log_density
+
+    @property
+    def gradient(self) -> Any:
+        """The gradient of the log density, with the structure of `position`."""
+        return self._unpack(self._point.gradient)
+
+    def _unpack(self, vector: Array) -> Any:
+        return self._potential._naming.from_sites(self._potential._packing.unpack(vector))
+
+
+def init(
+    target: Any,
+    position: Any,
+    *,
+    step_size: Any,
+    inverse_mass_matrix: Any = None,
+    max_tree_depth: int = 10,
+    num_steps: int | None = None,
+) -> State:
+    """The state of a NUTS chain at `position`, or of an HMC chain if `num_steps` is given.
+
+    Args:
+        target: A function from a pytree to its log density, or anything that `jp.potential`
+            takes or returns. If what it depends on changes, as in a Gibbs sampler, call `init`
+            again.
+        position: A point in unconstrained space, such as `U.init(key)`.
+        step_size: The length of a leapfrog step.
+        inverse_mass_matrix: Roughly the target's covariance, over the leaves of `position`
+            flattened in `jax.tree.leaves` order: a matrix, or its diagonal. By default, ones.
+        max_tree_depth: For NUTS, which takes at most 2^depth - 1 steps.
+        num_steps: For HMC.
+
+    >>> state = jp.mcmc.init(lambda x: -jnp.sum(x**2) / 2, jnp.zeros(3), step_size=0.8)
+    >>> def draw(state, key):
+    ...     state, info = jp.mcmc.step(state, key)
+    ...     return state, state.position
+    >>> jax.lax.scan(draw, state, jax.random.split(jax.random.key(0), 100))[1].shape
+    (100, 3)
+    """
+    algorithm = Algorithm.nuts(max_tree_depth) if num_steps is None else Algorithm.hmc(num_steps)
+    U = Potential.of(target, position)
+    U._require_unknowns()
+    step_size = to_device(as_float(step_size, "step_size"), U._packing.dtype)
+    if step_size.shape != ():
+        raise ValueError(f"step_size must be one number, but has shape {step_size.shape}.")
+    require_member("step_size", step_size, constraints.positive)
+    vector = U._flatten(position, "position")
+    point = Point(vector, *call_traced(Potential._evaluate, U, vector))
+    if not is_traced(point) and not all(np.isfinite(part).all() for part in point):
+        raise no_start_error(U, np.asarray(vector)[None], from_init=True)
+    return State(step_size, point, _as_metric(inverse_mass_matrix, U), U, algorithm)
+
+
+def step(state: State, key: Any) -> tuple[State, Info]:
+    """One transition, which leaves the target's distribution unchanged, and its statistics.
+
+    >>> state = jp.mcmc.init(lambda x: -(x**2) / 2, 0.0, step_size=0.5, num_steps=3)
+    >>> state, info = jp.mcmc.step(state, jax.random.key(0))
+    >>> print(info.n_steps, info.diverging)
+    3 False
+    """
+    if not isinstance(state, State):
+        raise TypeError(f"state must come from jp.mcmc.init, but is {state!r:.80}.")
+    return call_traced(_step, state, as_key(key))
+
+
+def _step(state: State, key: Array) -> tuple[State, Info]:
+    U, algorithm = state._potential, state._algorithm
+    noise = Noise.draw(key, (), U._packing.size, U._packing.dtype)
+    step_size = jnp.asarray(state.step_size, U._packing.dtype)
+    point, info = algorithm.transition(
+        U._evaluate, state._metric, state._point, step_size, noise, algorithm.limit
+    )
+    return state._with(_point=point), info
+
+
+def _as_metric(inverse_mass_matrix: Any, U: Potential) -> Metric:
+    name, size = "inverse_mass_matrix", U._packing.size
+    given = np.ones(size) if inverse_mass_matrix is None else inverse_mass_matrix
+    matrix = to_device(as_float(given, name), U._packing.dtype)
+    if matrix.shape == (size,):
+        require_member(name, matrix, constraints.positive)
+        return Metric(jnp.sqrt(matrix))
+    if matrix.shape == (size, size):
+        require_member(name, matrix, constraints.positive_definite)
+        return Metric(jnp.linalg.cholesky(matrix))
+    raise ValueError(f"{name} must have shape {(size,)} or {(size, size)}, but has {matrix.shape}.")

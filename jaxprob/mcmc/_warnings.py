@@ -1,0 +1,141 @@
+"""What is wrong with a run, in words that name the sites and say what to try."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxprob.diagnostics._convergence import rhat_and_ess
+from jaxprob.mcmc._collapse import direction_of_each_site
+
+if TYPE_CHECKING:
+    from jaxprob.mcmc._run import Run
+
+_WORST_RHAT = 1.01
+_LEAST_ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
+_MOST_SATURATED = 0.05
+_LEAST_ENERGY_FRACTION = 0.3
+_MOST_NAMED = 5
+_NON_CENTRED = "write hierarchical sites non-centred, as loc + scale * z with z ~ Normal(0, 1)"
+
+
+def find_problems(run: "Run") -> list[str]:
+    """For a single run of NumPy arrays."""
+    if not run._health.started.any():
+        return [
+            "No starting point has a finite density and gradient, so these are not draws. Call the"
+            " sampler outside jit and vmap to learn which site is to blame."
+        ]
+    with np.errstate(all="ignore"):
+        if run._health.stopped.any():
+            return [_describe_stop(run)]
+        rhat, ess = rhat_and_ess(run._positions)
+        return [*_divergences(run), *_mixing(run, rhat, ess), *_depth(run, ess), *_energy(run)]
+
+
+def _worst_sites(run: "Run", badness: np.ndarray, threshold: float) -> str:
+    """The sites with a coordinate at least this bad, the worst first."""
+    parts = np.split(np.nan_to_num(badness, nan=-np.inf), np.cumsum(run._packing.sizes)[:-1])
+    worst = {
+        name: part.max() for name, part in zip(run._packing.names, parts, strict=True) if part.size
+    }
+    names = sorted(worst, key=lambda name: -worst[name])
+    return _listing([name for name in names if worst[name] >= threshold] or names[:1])
+
+
+def _listing(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + more
+
+
+def _sites_that_go_with(run: "Run", signal: np.ndarray) -> str:
+    """The sites that are most correlated with a signal of shape (chain, draw)."""
+    positions = run._positions.reshape(signal.size, -1)
+    centred = signal.ravel() - signal.mean(dtype=float)
+    strength = np.nan_to_num(abs(centred @ (positions - positions.mean(0))) / positions.std(0))
+    return _worst_sites(run, strength, 0.7 * strength.max())
+
+
+def _describe_stop(run: "Run") -> str:
+    stopped, verdict = run._health.stopped, run._health.gradient
+    opening = (
+        f"The step size collapsed to {run.stats['step_size'][stopped].min():.1g} in {stopped.sum()}"
+        f" of {len(stopped)} chains, so they were stopped early and their draws repeat one point."
+    )
+    if verdict.wrong.any():
+        guilty = verdict.wrong.any(0)[direction_of_each_site(run._packing)]
+        names = [name for name, flag in zip(run._packing.names, guilty, strict=True) if flag]
+        claimed, measured = verdict.claimed[verdict.wrong][0], verdict.measured[verdict.wrong][0]
+        return (
+            f"{opening} The gradient for {_listing(names)} is wrong: along one direction it gives"
+            f" the slope {claimed:.3g}, where finite differences give {measured:.3g}. Look for a"
+            " mistaken custom_jvp or custom_vjp, or a stop_gradient, with jp.debug.check_grads."
+        )
+    conclusive = verdict.conclusive[stopped].all()
+    found = "agrees with" if conclusive else "could not be compared with"
+    return (
+        f"{opening} The gradient {found} finite differences there, so the density of"
+        f" {_listing(list(run._packing.names))} is probably very narrow, noisy, or cut off by a"
+        ' wall. Try float64, metric="dense", a longer warm-up, or a declared support for the wall.'
+    )
+
+
+def _divergences(run: "Run") -> Iterator[str]:
+    diverging = run.stats["diverging"]
+    if diverging.any():
+        yield (
+            f"{diverging.sum()} of {diverging.size} transitions diverged, so the draws may miss a"
+            f" region of high curvature. The divergences depend most on"
+            f" {_sites_that_go_with(run, diverging)}. Try a higher target_accept, such as 0.95, or"
+            f" {_NON_CENTRED}."
+        )
+
+
+def _mixing(run: "Run", rhat: np.ndarray, ess: np.ndarray) -> Iterator[str]:
+    chains, draws = run.stats["lp"].shape
+    if np.isnan(ess).any():
+        sites = _worst_sites(run, 1.0 * np.isnan(ess), 1)
+        if draws < 4:
+            yield f"{draws} draws are too few to judge the mixing of {sites}. Raise num_draws."
+        else:
+            yield f"No chain ever moved in {sites}. Try a longer warm-up, another init=, or float64."
+    if (rhat > _WORST_RHAT).any():
+        yield (
+            f"The chains disagree about {_worst_sites(run, rhat, _WORST_RHAT)}: R-hat is up to"
+            f" {np.nanmax(rhat):.3f}, and should be below {_WORST_RHAT}. Try more draws and a longer"
+            " warm-up. If it persists, the posterior may have several modes, or be improper."
+        )
+    least = min(_LEAST_ESS_PER_CHAIN * chains, _ENOUGH_ESS)
+    if (ess < least).any():
+        yield (
+            f"The chains mix slowly in {_worst_sites(run, -ess, -least)}: the effective sample size"
+            f" is as low as {np.nanmin(ess):.0f}, and should be at least {least}. Try more draws."
+        )
+
+
+def _depth(run: "Run", ess: np.ndarray) -> Iterator[str]:
+    if not run._algorithm.is_nuts:
+        return
+    limit = run._algorithm.limit
+    share = np.mean(run.stats["tree_depth"] >= limit)
+    if share > _MOST_SATURATED:
+        slowest = _worst_sites(run, -ess, -2 * np.nan_to_num(ess, nan=np.inf).min())
+        yield (
+            f"{share:.0%} of the transitions reached the largest tree depth, {limit}, which cuts"
+            f" them short. The slowest sites are {slowest}. Try a higher max_tree_depth,"
+            ' metric="dense", or priors that identify them better.'
+        )
+
+
+def _energy(run: "Run") -> Iterator[str]:
+    energy = run.stats["energy"].astype(float)
+    if energy.shape[1] < 4:
+        return
+    fraction = np.mean(np.diff(energy) ** 2, 1) / energy.var(1)
+    if (fraction < _LEAST_ENERGY_FRACTION).any():
+        yield (
+            f"The energy fraction (E-BFMI) is as low as {np.nanmin(fraction):.2f}, and should be"
+            f" above {_LEAST_ENERGY_FRACTION}, so the chains reach the tails slowly. The energy"
+            f" depends most on {_sites_that_go_with(run, energy)}. Try lighter-tailed priors, or"
+            f" {_NON_CENTRED}."
+        )

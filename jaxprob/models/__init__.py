@@ -1,0 +1,1 @@
+"""Models: functions that declare sites, and what can be computed from them."""

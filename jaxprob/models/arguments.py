@@ -1,0 +1,66 @@
+"""Arbitrary Python values as a pytree: arrays and floats are leaves, and the rest is static."""
+
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import as_data
+from jaxprob._pytree import Pytree, static
+
+
+class Arguments(Pytree):
+    arrays: tuple[Array, ...]
+    names: tuple[str, ...] = static()  # one for each array, for error messages
+    others: tuple[tuple[int, type, Any], ...] = static()  # position, type (1 == True), value
+    structure: Any = static()
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Arguments":
+        located, structure = jax.tree.flatten_with_path(values, is_leaf=is_number_list)
+        arrays, names, others = [], [], []
+        for position, (path, value) in enumerate(located):
+            name = path_name(path)
+            if isinstance(value, np.integer | np.bool_):
+                value = value.item()  # such as `groups.max() + 1`, which will be a shape
+            if isinstance(value, float | list) or hasattr(value, "__array__"):
+                arrays.append(_as_array(value, f"The argument {name!r}"))
+                names.append(name)
+            else:
+                others.append((position, type(value), _hashable(value, name)))
+        return cls(tuple(arrays), tuple(names), tuple(others), structure)
+
+    def unpack(self) -> dict[str, Any]:
+        leaves = list(self.arrays)
+        for position, _, value in self.others:
+            leaves.insert(position, value)
+        return self.structure.unflatten(leaves)
+
+
+def path_name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def is_number_list(node: Any) -> bool:
+    return isinstance(node, list) and all(
+        isinstance(item, numbers.Real | np.bool_) or is_number_list(item) for item in node
+    )
+
+
+def _as_array(value: Any, name: str) -> Array:
+    if hasattr(value, "columns"):
+        raise TypeError(f"{name} is a data frame. Pass the columns that the model needs instead.")
+    return as_data(value, name)
+
+
+def _hashable(value: Any, name: str) -> Any:
+    try:
+        hash(value)
+    except TypeError:
+        raise TypeError(
+            f"The argument {name!r} must be an array, a pytree or a hashable value, but is a"
+            f" {type(value).__name__}."
+        ) from None
+    return value

@@ -1,0 +1,90 @@
+"""Which site is to blame when no starting point has a finite density and gradient."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import describe_first
+from jaxprob._parameters import require_member
+from jaxprob._staging import call_traced
+from jaxprob.models.site import Variable, log_terms
+
+if TYPE_CHECKING:
+    from jaxprob.models.potential import Potential
+
+
+def no_start_error(U: "Potential", candidates: Any, from_init: bool = False) -> ValueError:
+    """The error for flat, unconstrained `candidates` that have all failed."""
+    place = "init is no valid start" if from_init else f"None of {len(candidates)} starts is valid"
+    arguments = U.model.arguments
+    pairs = zip(arguments.names, arguments.arrays, strict=True)
+    with_gaps = "".join(
+        f" The argument {name!r} holds {describe_first(array, gaps)}."
+        for name, array in pairs
+        if jax.dtypes.issubdtype(array.dtype, np.inexact)
+        and (gaps := np.isnan(np.asarray(array))).any()
+    )
+    advice = "Choose another init=, or mend" if from_init else "Pass a valid init=, or mend"
+    return ValueError(
+        f"{place}. {_find_fault(U, candidates)}{with_gaps} {advice} the model or data."
+    )
+
+
+def _find_fault(U: "Potential", candidates: Any) -> str:
+    def totals(U: "Potential", position: Array) -> dict[str, Array]:
+        trace, _ = U._run(U._packing.unpack(position))
+        return {name: term.sum() for name, term in log_terms(trace).items()}
+
+    def all_totals(U: "Potential", candidates: Array) -> dict[str, Array]:
+        return jax.lax.map(lambda position: totals(U, position), candidates)
+
+    z = U._packing.unpack(np.asarray(candidates))
+    for name in U.model._outline().of_kind("unknown"):
+        if not np.isfinite(z[name]).reshape(len(candidates), -1).all(1).any():
+            return f"The value of {name!r} must lie strictly inside its support, and does not."
+    by_site = call_traced(all_totals, U, candidates)
+    names = list(U.model._outline().of_kind("unknown", "observed", "factor"))
+    failed = ~np.isfinite([np.asarray(by_site[name]) for name in names])
+    if not failed.any(0).all():
+        return _describe_gradient(U, candidates[failed.any(0).argmin()])
+    # A site that fails everywhere is the cause. Of several, the first may have broken the rest.
+    culprit = failed.sum(1).argmax()
+    return _describe_site(U, names[culprit], candidates[failed[culprit].argmax()])
+
+
+def _describe_gradient(U: "Potential", position: Any) -> str:
+    gradient = np.asarray(call_traced(type(U)._evaluate, U, position)[1])
+    names = [name for name, g in U._packing.unpack(gradient).items() if not np.isfinite(g).all()]
+    return (
+        f"The density is finite, but its gradient for {', '.join(map(repr, names))} is not. The"
+        " usual cause is a root, a logarithm or a division at 0, even in an element that is then"
+        " discarded: see jp.safe."
+    )
+
+
+def _describe_site(U: "Potential", name: str, position: Any) -> str:
+    def inspect_site(U: "Potential", position: Array) -> tuple[Any, Array, Array]:
+        entry = U._run(U._packing.unpack(position))[0][name]
+        d = entry.distribution if isinstance(entry, Variable) else None
+        return d, entry.value, log_terms({name: entry})[name]
+
+    d, value, term = call_traced(inspect_site, U, position)
+    bad = ~np.isfinite(np.asarray(term))
+    found = describe_first(term, bad) if bad.any() else "too large to sum"
+    if d is None:
+        return f"The factor {name!r} is {found}."
+    try:
+        _check_parameters(d)
+        require_member("the value", value, d.support, f" (the support of {type(d).__name__})")
+    except ValueError as error:
+        return f"At site {name!r}, {error}"
+    at = f" for the value {describe_first(value, bad, len(d.event_shape))}" if bad.any() else ""
+    return f"At site {name!r}, the log density of {type(d).__name__} is {found}{at}."
+
+
+def _check_parameters(node: Any) -> None:
+    for part in node._parts():
+        _check_parameters(part)
+    node._check_values()

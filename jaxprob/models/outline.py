@@ -1,0 +1,120 @@
+"""What is known of a model's sites before any number is computed."""
+
+import dataclasses
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob._arrays import DType, Shape, is_traced
+from jaxprob._parameters import require_member
+from jaxprob.constraints import Constraint
+from jaxprob.distributions.continuous.flat import Flat
+from jaxprob.distributions.distribution import Distribution
+from jaxprob.models.site import Chooser, Entry, Record, Trace, Variable
+
+Kind = Literal["unknown", "observed", "record", "factor"]
+
+
+@dataclasses.dataclass(frozen=True)
+class SiteInfo:
+    kind: Kind
+    shape: Shape
+    dtype: DType
+    family: str = ""
+    is_discrete: bool = False
+    is_improper: bool = False
+    reparameterized: bool = False
+    fixed_support: Constraint | None = None  # if it depends on no site, and is concrete
+    unconstrained_shape: Shape | None = None  # if it is a continuous unknown
+
+    def require_in_support(self, what: str, value: Array) -> None:
+        if self.fixed_support is not None:
+            require_member(what, value, self.fixed_support, f" (the support of {self.family})")
+
+
+@dataclasses.dataclass(frozen=True)
+class Outline:
+    sites: dict[str, SiteInfo]  # in the order of their declaration
+
+    @classmethod
+    def of(cls, run: Callable[[Chooser], Trace]) -> "Outline":
+        """Trace one run. The model's arguments stay concrete, so their validity is checked."""
+        sites: dict[str, SiteInfo] = {}
+
+        def placeholder(name: str, d: Distribution, shape: Shape) -> Array:
+            return jnp.zeros(d._draw_shape(shape), int if d.support.is_discrete else d._dtype)
+
+        def describe() -> None:
+            sites.update((name, _describe(entry)) for name, entry in run(placeholder).items())
+
+        jax.eval_shape(describe)
+        return cls(sites)
+
+    def of_kind(self, *kinds: Kind) -> dict[str, SiteInfo]:
+        return {name: info for name, info in self.sites.items() if info.kind in kinds}
+
+    def shapes(self, *kinds: Kind) -> dict[str, Shape]:
+        return {name: info.shape for name, info in self.of_kind(*kinds).items()}
+
+    def check_names(self, names: Iterable[str], source: str, *kinds: Kind) -> None:
+        """Refuse any name that is not a site of one of these kinds."""
+        allowed = list(self.of_kind(*kinds))
+        for name in names:
+            if name in allowed:
+                continue
+            if name in self.sites:
+                problem = f"is {_KIND_WORDS[self.sites[name].kind]}"
+            else:
+                similar = difflib.get_close_matches(str(name), allowed, 1)
+                problem = "is not in the model" + "".join(f" (is it {s!r}?)" for s in similar)
+            raise ValueError(f"{source} names {name!r}, which {problem}. It may name: {allowed}.")
+
+    def pick_unknowns(self, values: Any, source: str, *ignored: Kind) -> dict[str, Any]:
+        """The value of every unknown, from a mapping that may also hold `ignored` kinds."""
+        require_mapping(values, source)
+        self.check_names(values, source, "unknown", *ignored)
+        if lacking := [name for name in self.of_kind("unknown") if name not in values]:
+            raise ValueError(f"{source} must have a value for every unknown, but lacks {lacking}.")
+        return {name: values[name] for name in self.of_kind("unknown")}
+
+
+_KIND_WORDS = {
+    "unknown": "an unknown",
+    "observed": "already observed",
+    "record": "a recorded value",
+    "factor": "a factor",
+}
+
+
+def require_mapping(values: Any, source: str) -> None:
+    if not isinstance(values, Mapping):
+        raise TypeError(
+            f"{source} must be a dict of arrays by site, not a {type(values).__name__}."
+        )
+
+
+def _describe(entry: Entry) -> SiteInfo:
+    shape, dtype = entry.value.shape, entry.value.dtype
+    if not isinstance(entry, Variable):
+        return SiteInfo("record" if isinstance(entry, Record) else "factor", shape, dtype)
+    d, support = entry.distribution, entry.distribution.support
+    free = not (entry.observed or support.is_discrete)
+    return SiteInfo(
+        "observed" if entry.observed else "unknown",
+        shape,
+        dtype,
+        family=type(d).__name__,
+        is_discrete=support.is_discrete,
+        is_improper=_is_improper(d),
+        reparameterized=d.reparameterized,
+        fixed_support=None if is_traced(support) else support,
+        unconstrained_shape=support.bijector()._inverse_shape(shape) if free else None,
+    )
+
+
+def _is_improper(node: Any) -> bool:
+    return isinstance(node, Flat) or any(map(_is_improper, node._parts()))

@@ -1,0 +1,101 @@
+"""What a model says about data, given draws of its unknowns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jax import Array
+
+from jaxprob._arrays import Shape, as_data, as_key
+from jaxprob._staging import call_traced
+from jaxprob.models.batching import leading_shape, map_in_blocks
+from jaxprob.models.model import Model, require_drawable, require_model, split_key
+from jaxprob.models.outline import require_mapping
+from jaxprob.models.site import log_terms
+
+
+def predict(
+    model: Model, key: Any, draws: Mapping[str, Any], *, resample: Any = ()
+) -> dict[str, Array]:
+    """Run the model forward once for each draw, sampling p(other sites | draw).
+
+    A site is drawn if it is observed, if `draws` lacks it, or if `resample` names it. The result
+    holds those sites, each observed one in its data's shape, and the recorded values, computed
+    afresh. The draws' leading axes, usually (chain, draw), come first. Factors are ignored.
+
+    >>> @jp.model
+    ... def line(site, x):
+    ...     site("y", jp.Normal(site("slope", jp.Normal(0, 1)) * x, 0.5))
+    >>> draws = {"slope": jnp.ones((4, 100))}
+    >>> jp.predict(line([1, 2, 3]), jax.random.key(0), draws)["y"].shape
+    (4, 100, 3)
+    """
+    require_model(model, "The first argument of predict")
+    require_mapping(draws, "draws")
+    key, outline = as_key(key), model._outline()
+    resample = (resample,) if isinstance(resample, str) else tuple(resample)
+    outline.check_names(resample, "resample", "unknown", "observed")
+    outline.check_names(draws, "draws", "unknown", "observed", "record")
+    unknowns = outline.of_kind("unknown")
+    for name in (name for name in unknowns if name in resample or name not in draws):
+        require_drawable(name, unknowns[name])
+
+    arrays = _as_arrays(draws)
+    given = {name: x for name, x in arrays.items() if name in unknowns and name not in resample}
+    if given:
+        shape = _common_leading_shape(given, outline.shapes("unknown"))
+    else:  # the draws only say how many predictions to make
+        ranks = {name: x.ndim - len(outline.sites[name].shape) for name, x in arrays.items()}
+        shape = next((arrays[name].shape[:rank] for name, rank in ranks.items() if rank >= 0), ())
+    repeats = outline.shapes("observed")
+
+    def predict_all(prior: Model, key: Array, given: dict[str, Array]) -> dict[str, Array]:
+        def predict_one(inputs: tuple[Array, dict[str, Array]]) -> dict[str, Array]:
+            values = prior._draw(*inputs, repeats)
+            return {name: value for name, value in values.items() if name not in given}
+
+        return map_in_blocks(predict_one, (split_key(key, shape), given), shape)
+
+    return call_traced(predict_all, model._with(observed={}), key, given)
+
+
+def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
+    """log p(y_i | draw) for every event y_i of every observed site. Factors are ignored.
+
+    Each result has the draws' leading axes, and then the data's shape without its event axes.
+
+    >>> @jp.model
+    ... def line(site, x):
+    ...     site("y", jp.Normal(site("slope", jp.Normal(0, 1)) * x, 0.5))
+    >>> posterior = jp.condition(line([1, 2, 3]), y=[1.1, 1.9, 3.2])
+    >>> jp.log_likelihood(posterior, {"slope": jnp.ones((4, 100))})["y"].shape
+    (4, 100, 3)
+    """
+    require_model(model, "The first argument of log_likelihood")
+    if not model.observed:
+        raise ValueError(f"{model!r} has no observed site. Give it data with jp.condition.")
+    outline = model._outline()
+    given = _as_arrays(outline.pick_unknowns(draws, "draws", "observed", "record"))
+    shape = _common_leading_shape(given, outline.shapes("unknown"))
+
+    def score_all(model: Model, given: dict[str, Array]) -> dict[str, Array]:
+        def score_one(values: dict[str, Array]) -> dict[str, Array]:
+            trace = model._run_at(values)
+            return log_terms({name: trace[name] for name in model.observed})
+
+        return map_in_blocks(score_one, given, shape)
+
+    return call_traced(score_all, model, given)
+
+
+def _as_arrays(draws: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: as_data(value, f"The draws of {name!r}") for name, value in draws.items()}
+
+
+def _common_leading_shape(draws: dict[str, Array], shapes: dict[str, Shape]) -> Shape:
+    leading = {name: leading_shape(name, x, shapes[name]) for name, x in draws.items()}
+    if len(set(leading.values())) > 1 or any(len(shape) > 2 for shape in leading.values()):
+        raise ValueError(
+            "Before its site's own shape, every array in draws must have the same (chain, draw) or"
+            f" (draw,) axes, but they have {leading}."
+        )
+    return next(iter(leading.values()), ())

@@ -1,0 +1,1 @@
+"""The random variates that families draw through."""

@@ -1,0 +1,6 @@
+"""Operations whose derivatives survive singular points."""
+
+from jaxprob.safe._products import cumprod, prod
+from jaxprob.safe._roots import norm, sqrt
+
+__all__ = ["cumprod", "norm", "prod", "sqrt"]

@@ -1,0 +1,1 @@
+"""Special functions in log space, with derivatives that stay finite at the edges."""
