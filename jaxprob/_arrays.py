@@ -73,7 +73,8 @@ def insists_on_dtype(value: Any) -> bool:
 
 def float_dtype(*values: Any) -> DType:
     """The precision that `values` ask for together, or JAX's default if none does."""
-    return jnp.result_type(float, *(value.dtype for value in values if insists_on_dtype(value)))
+    dtypes = (jax.dtypes.canonicalize_dtype(v.dtype) for v in values if insists_on_dtype(v))
+    return jnp.result_type(float, *dtypes)
 
 
 def working_dtype(dtype: DType) -> DType:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -36,7 +35,7 @@ class Bijector(Parametrised):
         super().__init_subclass__()
         for name in "forward", "inverse", "forward_and_log_det", "inverse_and_log_det":
             if name in vars(cls):
-                setattr(cls, name, _accept_any_array(vars(cls)[name]))
+                setattr(cls, name, _guard(vars(cls)[name], forward=name.startswith("forward")))
 
     @property
     def domain(self) -> Constraint:
@@ -84,14 +83,22 @@ class Bijector(Parametrised):
         return shape
 
 
-def _accept_any_array(method: Callable[[Any, Array], Any]) -> Callable[[Any, Any], Any]:
-    @functools.wraps(method)
-    def converting(self: Bijector, x: Any) -> Any:
-        return method(self, as_float(x, f"{type(self).__name__}'s argument"))
+def _guard(formula: Callable[[Any, Array], Any], forward: bool) -> Callable[[Any, Any], Any]:
+    """Convert the argument, and repeat a log determinant that is constant for every event."""
 
-    return converting
+    @functools.wraps(formula)
+    def method(self: Bijector, x: Any) -> Any:
+        name = type(self).__name__
+        result = formula(self, as_float(x, f"{name}'s argument"))
+        if not isinstance(result, tuple):
+            return result
+        y, log_det = result
+        shape = y.shape[: y.ndim - self._event_ndims[forward]]
+        if jnp.ndim(log_det) > len(shape):
+            raise ValueError(
+                f"{name}'s log determinant must have one value for each event, of shape {shape},"
+                f" but has shape {jnp.shape(log_det)}. Is its event_ndim right?"
+            )
+        return y, jnp.broadcast_to(jnp.asarray(log_det, y.dtype), shape)
 
-
-def for_each(log_det: Any, y: Array, event_ndim: int = 0) -> Array:
-    """Repeat a log determinant that does not depend on x, once for each event in y."""
-    return jax.lax.full_like(y, 0, shape=y.shape[: y.ndim - event_ndim]) + jnp.asarray(log_det)
+    return method

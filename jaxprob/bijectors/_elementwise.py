@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
-from jaxprob.bijectors._bijector import Bijector, for_each
+from jaxprob.bijectors._bijector import Bijector
 from jaxprob.constraints._intervals import nonzero, open_signed_unit_interval, open_unit_interval
 from jaxprob.special.logistic import log_sigmoid, log_sigmoid_slope, sigmoid
 from jaxprob.special.logs import LOG_2, log1mexp
@@ -38,8 +38,7 @@ class Affine(Bijector):
     scale: Parameter = parameter(nonzero, default=1.0)
 
     def forward_and_log_det(self, x: Any) -> tuple[Array, Array]:
-        y = self.loc + self.scale * x
-        return y, for_each(jnp.log(jnp.abs(self.scale)), y)
+        return self.loc + self.scale * x, jnp.log(jnp.abs(self.scale))
 
     def inverse(self, y: Any) -> Array:
         return (y - self.loc) / self.scale

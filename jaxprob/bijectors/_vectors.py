@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob._arrays import Shape
-from jaxprob.bijectors._bijector import Bijector, for_each
+from jaxprob.bijectors._bijector import Bijector
 from jaxprob.constraints import Constraint
 
 
@@ -54,8 +54,7 @@ class ToSumToZero(_OneLonger):
     def forward_and_log_det(self, x: Any) -> tuple[Array, Array]:
         root = math.sqrt(x.shape[-1] + 1)
         last = -x.sum(-1, keepdims=True) / root
-        y = jnp.concatenate([x + last / (root + 1), last], -1)
-        return y, for_each(0, y, 1)
+        return jnp.concatenate([x + last / (root + 1), last], -1), jnp.zeros((), x.dtype)
 
     def inverse(self, y: Any) -> Array:
         return y[..., :-1] - y[..., -1:] / (math.sqrt(y.shape[-1]) + 1)

@@ -1,5 +1,6 @@
 """Sets of vectors, along the last axis."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -72,6 +73,9 @@ class _Ordered(_Vectors):
     def _contains(self, x: Any, xp: Any) -> Any:
         in_range = xp.isfinite(x) & (x > 0) if self.positive else xp.isfinite(x)
         return in_range.all(-1) & (x[..., 1:] > x[..., :-1]).all(-1)
+
+    def _bounds(self) -> tuple[Any, Any]:
+        return 0.0 if self.positive else -math.inf, math.inf
 
 
 class _Weights(_Vectors):

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import DType
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import Chains, take_chains
 from jaxprob.mcmc._integrator import Info
@@ -53,19 +52,15 @@ def _advance_group(
     return jax.vmap(advance_one)(per_chain) if vectorise else jax.lax.map(advance_one, per_chain)
 
 
-def _stage_noise(count: int, size: int, dtype: DType, key: Array, index: Any) -> Noise:
-    return Noise.draw(jax.random.fold_in(key, index), (count, CAPACITY), size, dtype)
-
-
 def drive_in_trace(
     job: Job, chains: Chains, stages: list[Stage], thin: int
 ) -> tuple[Chains, Draws]:
     """One `scan` over the stages, for a sampler that is called under `jit` or `vmap`."""
     advance_all = functools.partial(_advance_group, job.algorithm, not _on_cpu(), job.density)
-    shape, dtype = chains.point.position.shape, chains.point.position.dtype
+    (count, size), dtype = chains.point.position.shape, chains.point.position.dtype
 
     def scan_stage(chains: Chains, numbered: tuple[Array, Stage]) -> tuple[Chains, Draws]:
-        noise = _stage_noise(*shape, dtype, job.key, numbered[0])
+        noise = Noise.draw(jax.random.fold_in(job.key, numbered[0]), (count, CAPACITY), size, dtype)
         chains, history = run_stage(job, chains, numbered[1], noise, advance_all)
         return chains, Draws.of(history)
 
@@ -88,12 +83,12 @@ def drive_from_host(
     after_stage: Callable[[Stage, Chains, History], None],
 ) -> tuple[Chains, Draws]:
     """A Python loop over the stages, with the chains in threads. Ctrl-C ends it between stages."""
-    shape, dtype = chains.point.position.shape, chains.point.position.dtype
+    (count, size), dtype = chains.point.position.shape, chains.point.position.dtype
     kept, done = [], 0
     with ThreadPoolExecutor(_usable_cores()) as threads, np.errstate(all="ignore"):
-        advance_all = _in_threads(job, shape[0], threads)
+        advance_all = _in_threads(job, count, threads)
         for index, stage in enumerate(stages):
-            noise = jax.tree.map(np.asarray, _compiled_noise(*shape, dtype, job.key, index))
+            noise = Noise.draw_on_host(job.key, index, (count, CAPACITY), size, dtype)
             chains, history = run_stage(job, chains, stage, noise, advance_all)
             after_stage(stage, chains, history)
             if stage.kind == Kind.SAMPLE:
@@ -118,7 +113,6 @@ def _usable_cores() -> int:
 
 # LLVM's heavier passes add a third to the compile time, and make these loops no faster.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1}
-_compiled_noise = jax.jit(_stage_noise, static_argnums=(0, 1, 2))
 _compiled_group = {
     True: jax.jit(_advance_group, static_argnums=(0, 1), compiler_options=_CPU_OPTIONS),
     False: jax.jit(_advance_group, static_argnums=(0, 1)),

@@ -15,18 +15,22 @@ from jaxprob._arrays import DType, Shape
 
 
 class Noise(NamedTuple):
-    momentum: Array
-    seed: Array
+    momentum: Any
+    seed: Any
 
     @classmethod
     def draw(cls, key: Array, shape: Shape, size: int, dtype: DType) -> "Noise":
         """Noise for `shape` transitions in `size` dimensions."""
-        info = jnp.finfo(dtype)
-        bits = jax.random.bits(key, (*shape, size + 1), f"uint{info.bits}")
-        # Midpoints of a grid on (-1, 1), so that the momentum is finite and exactly symmetric.
-        cell = (bits[..., 1:] >> (info.bits - info.nmant)).astype(dtype)
-        momentum = 2**0.5 * jax.lax.erf_inv((2 * cell + 1) * 2.0**-info.nmant - 1)
-        return cls(momentum, bits[..., 0].astype(np.uint32))
+        momentum_key, seed_key = jax.random.split(key)
+        momentum = jax.random.normal(momentum_key, (*shape, size), dtype)
+        return cls(momentum, jax.random.bits(seed_key, shape, np.uint32))
+
+    @classmethod
+    def draw_on_host(cls, key: Array, index: int, shape: Shape, size: int, dtype: DType) -> "Noise":
+        """The `index`-th of many like it, from NumPy, whose generator needs no compiling."""
+        generator = np.random.default_rng([*np.asarray(jax.random.key_data(key)).tolist(), index])
+        momentum = generator.standard_normal((*shape, size)).astype(dtype)
+        return cls(momentum, generator.integers(2**32, size=shape, dtype=np.uint32))
 
     def uniform(self, counter: Any) -> Array:
         """A uniform number in (0, 1) for each counter: MurmurHash3's mixer on a Weyl sequence."""

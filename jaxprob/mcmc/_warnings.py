@@ -1,5 +1,6 @@
 """What is wrong with a run, in words that name the sites and say what to try."""
 
+import statistics
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,6 @@ from jaxprob.mcmc._collapse import direction_of_each_site
 if TYPE_CHECKING:
     from jaxprob.mcmc._run import Run
 
-_WORST_RHAT = 1.01
 _LEAST_ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
 _MOST_SATURATED = 0.05
 _LEAST_ENERGY_FRACTION = 0.3
@@ -91,6 +91,19 @@ def _divergences(run: "Run") -> Iterator[str]:
         )
 
 
+def _largest_healthy_rhat(chains: int, draws: int, size: int) -> float:
+    """1.01, or up to 1.05 where short chains or many unknowns would exceed that by chance.
+
+    For chains that mix with autocorrelation time t, R-hat^2 - 1 is about (t F - 1) / (draws / 2),
+    with F a chi-square over its degrees of freedom. This is its 99th percentile over all the
+    unknowns for t = 3, by Wilson and Hilferty's approximation.
+    """
+    variance = 2 / (9 * (2 * chains - 1))
+    z = statistics.NormalDist().inv_cdf(1 - 0.01 / size)
+    ratio = (1 - variance + z * variance**0.5) ** 3
+    return float(np.clip((1 + (3 * ratio - 1) / (draws / 2)) ** 0.5, 1.01, 1.05))
+
+
 def _mixing(run: "Run", rhat: np.ndarray, ess: np.ndarray) -> Iterator[str]:
     chains, draws = run.stats["lp"].shape
     if np.isnan(ess).any():
@@ -98,11 +111,12 @@ def _mixing(run: "Run", rhat: np.ndarray, ess: np.ndarray) -> Iterator[str]:
         if draws < 4:
             yield f"{draws} draws are too few to judge the mixing of {sites}. Raise num_draws."
         else:
-            yield f"No chain ever moved in {sites}. Try a longer warm-up, another init=, or float64."
-    if (rhat > _WORST_RHAT).any():
+            yield f"No chain ever moved in {sites}. Try more warm-up, another init=, or float64."
+    worst = _largest_healthy_rhat(chains, draws, len(rhat))
+    if (rhat > worst).any():
         yield (
-            f"The chains disagree about {_worst_sites(run, rhat, _WORST_RHAT)}: R-hat is up to"
-            f" {np.nanmax(rhat):.3f}, and should be below {_WORST_RHAT}. Try more draws and a longer"
+            f"The chains disagree about {_worst_sites(run, rhat, worst)}: R-hat is up to"
+            f" {np.nanmax(rhat):.3f}, and should be below {worst:.3g}. Try more draws and a longer"
             " warm-up. If it persists, the posterior may have several modes, or be improper."
         )
     least = min(_LEAST_ESS_PER_CHAIN * chains, _ENOUGH_ESS)

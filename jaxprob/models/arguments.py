@@ -25,7 +25,7 @@ class Arguments(Pytree):
             name = path_name(path)
             if isinstance(value, np.integer | np.bool_):
                 value = value.item()  # such as `groups.max() + 1`, which will be a shape
-            if isinstance(value, float | list) or hasattr(value, "__array__"):
+            if isinstance(value, float | list) or hasattr(type(value), "__array__"):
                 arrays.append(_as_array(value, f"The argument {name!r}"))
                 names.append(name)
             else:

@@ -36,7 +36,7 @@ def potential(target: Any) -> "Potential":
 
 
 class Potential(Pytree):
-    """A callable pytree. Its methods also take values with extra leading axes, and map over them."""
+    """A callable pytree. Its methods map over any axes that come before the sites' own."""
 
     model: Model
     _naming: Naming

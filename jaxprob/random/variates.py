@@ -28,9 +28,3 @@ def bernoulli(key: Array, heads: Array, tails: Array, shape: Shape) -> Array:
 
 def categorical(key: Array, logits: Array, shape: Shape) -> Array:
     return jax.random.categorical(key, logits, shape=shape, mode="high")
-
-
-def poisson(key: Array, rate: Array, shape: Shape) -> Array:
-    """A Poisson count, or -1 if the rate is so large that it might not fit the integer type."""
-    fits = rate < 0.999 * jnp.iinfo(jnp.result_type(int)).max
-    return jnp.where(fits, jax.random.poisson(key, jnp.where(fits, rate, 1), shape), -1)

@@ -34,11 +34,11 @@ def log1mexp(x: Array) -> Array:
     return jnp.where(near_zero, log(-jnp.expm1(x)), log1m(jnp.exp(x)))
 
 
-def log1p_square(x: Array) -> Array:
-    """log(1 + x^2), also where x^2 overflows."""
-    large = jnp.abs(x) > 1e9  # where the 1 is lost in any precision
-    argument = jnp.where(large, jnp.abs(x), jnp.where(large, 0, x) ** 2)
-    return jnp.where(large, 2 * jnp.log1p(argument - 1), jnp.log1p(argument))
+def log1p_square(x: Array, scale: Array) -> Array:
+    """log(1 + (x / scale)^2), also where the square or the ratio overflows."""
+    large = jnp.abs(x) > 1e9 * scale  # where the 1 is lost in any precision
+    far = 2 * (jnp.log(jnp.abs(jnp.where(large, x, 1))) - jnp.log(scale))
+    return jnp.where(large, far, jnp.log1p((jnp.where(large, 0, x) / scale) ** 2))
 
 
 def log_weighted_sum_exp(x: Array, weights: Array | None = None) -> Array:

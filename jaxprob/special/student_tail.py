@@ -12,9 +12,9 @@ from jaxprob.special.gamma_ratios import log_gamma_half_step
 from jaxprob.special.logs import LOG_SQRT_2PI, log1p_square
 
 
-def student_log_density(df: Array, z: Array) -> Array:
-    log_normaliser = LOG_SQRT_2PI - log_gamma_half_step(df / 2)
-    return -(df + 1) / 2 * log1p_square(z / jnp.sqrt(df)) - log_normaliser
+def student_log_density(df: Array, x: Array, scale: Any = 1.0) -> Array:
+    log_normaliser = jnp.log(scale) + LOG_SQRT_2PI - log_gamma_half_step(df / 2)
+    return -(df + 1) / 2 * log1p_square(x, scale * jnp.sqrt(df)) - log_normaliser
 
 
 @jax.custom_jvp

@@ -27,7 +27,7 @@ class Cauchy(Distribution):
     support = constraints.real
 
     def log_prob(self, x: Any) -> Array:
-        return -log1p_square((x - self.loc) / self.scale) - (jnp.log(self.scale) + LOG_PI)
+        return -log1p_square(x - self.loc, self.scale) - (jnp.log(self.scale) + LOG_PI)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return self.loc + self.scale * jax.random.cauchy(key, self._draw_shape(shape), self._dtype)

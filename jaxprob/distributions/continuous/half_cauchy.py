@@ -27,7 +27,7 @@ class HalfCauchy(Distribution):
     support = constraints.nonnegative
 
     def log_prob(self, x: Any) -> Array:
-        return -log1p_square(x / self.scale) - (jnp.log(self.scale) + (LOG_PI - LOG_2))
+        return -log1p_square(x, self.scale) - (jnp.log(self.scale) + (LOG_PI - LOG_2))
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return self.scale * jnp.abs(jax.random.cauchy(key, self._draw_shape(shape), self._dtype))

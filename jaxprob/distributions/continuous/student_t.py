@@ -30,7 +30,7 @@ class StudentT(Distribution):
     support = constraints.real
 
     def log_prob(self, x: Any) -> Array:
-        return student_log_density(self.df, (x - self.loc) / self.scale) - jnp.log(self.scale)
+        return student_log_density(self.df, x - self.loc, self.scale)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         normal_key, gamma_key = jax.random.split(key)

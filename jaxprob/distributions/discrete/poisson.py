@@ -10,7 +10,7 @@ from jax.scipy import special
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.random import variates
+from jaxprob.random.poisson import poisson
 from jaxprob.special.gamma_ratios import log_poisson
 
 
@@ -30,7 +30,7 @@ class Poisson(Distribution):
         return log_poisson(x, self.rate)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return variates.poisson(key, self.rate, self._draw_shape(shape))
+        return poisson(key, self.rate, self._draw_shape(shape))
 
     def cdf(self, x: Any) -> Array:
         return special.gammaincc(jax.lax.stop_gradient(x) + 1, self.rate)

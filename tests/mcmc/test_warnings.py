@@ -1,0 +1,93 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxprob as jp
+from tests.helpers import KEY, quietly
+
+
+def warning_about(run, topic):
+    (message,) = (message for message in run.warnings if topic in message)
+    return message
+
+
+def test_a_funnel_has_divergences_and_a_low_energy_fraction():
+    @jp.model
+    def funnel(site):
+        site("bystander", jp.Normal())
+        site("x", jp.Normal(0, jnp.exp(site("neck", jp.Normal(0, 2)))), shape=(15,))
+
+    with pytest.warns(UserWarning) as issued:
+        run = jp.nuts(funnel(), KEY, max_tree_depth=7)
+    assert [str(w.message) for w in issued] == run.warnings and issued[0].filename == __file__
+    for topic in "diverged", "energy fraction":
+        message = warning_about(run, topic)
+        assert "'neck'" in message and "bystander" not in message and "non-centred" in message
+
+
+def test_a_ridge_saturates_the_tree_and_mixes_slowly():
+    @jp.model
+    def ridge(site):
+        site("bystander", jp.Normal())
+        site("b", jp.Normal(site("a", jp.Normal()), 0.003))
+
+    run = quietly(jp.nuts, ridge(), KEY, metric="diagonal", max_tree_depth=4)
+    assert "max_tree_depth" in warning_about(run, "tree depth")
+    for topic in "tree depth", "mix slowly", "disagree":
+        assert "'a'" in warning_about(run, topic) and "bystander" not in warning_about(run, topic)
+
+
+def with_wrong_slope(slope):
+    @jax.custom_jvp
+    def bowl(x):
+        return -jnp.sum(x**2) / 2
+
+    bowl.defjvps(lambda dx, _, x: jnp.sum(slope(x) * dx))
+    return lambda p: bowl(p["broken"]) - jnp.sum(p["sound"] ** 2)
+
+
+@pytest.mark.parametrize(
+    "slope, wrap",
+    [
+        (lambda x: 1000 - x, lambda f: f),
+        (lambda x: 1000 - x, jax.jit),
+        (lambda x: x, lambda f: f),
+    ],
+)
+def test_a_wrong_gradient_stops_the_run_early_and_is_located(slope, wrap):
+    init = {"broken": jnp.ones(3), "sound": jnp.ones(2)}
+    run = quietly(wrap(lambda key: jp.nuts(with_wrong_slope(slope), key, init=init)), KEY)
+    message = warning_about(run, "finite differences")
+    assert "gradient for 'broken' is wrong" in message and "check_grads" in message
+    assert run.num_gradients < 100_000 and np.isfinite(run.draws["broken"]).all()
+
+
+@pytest.mark.usefixtures("x64")
+def test_a_collapse_with_a_right_gradient_does_not_blame_it():
+    def thin_ring(x):
+        return -(((jnp.linalg.norm(x) - 1) / 1e-7) ** 2)
+
+    run = quietly(jp.nuts, thin_ring, KEY, init=jnp.array([0.6, 0.8]), max_tree_depth=3)
+    assert "agrees with finite differences" in warning_about(run, "collapsed")
+
+
+def test_too_few_draws():
+    assert "too few" in quietly(jp.nuts, jp.Normal(), KEY, num_draws=1).warnings[0]
+
+
+def test_each_of_a_batch_of_runs_is_judged_by_itself():
+    def sample(width):
+        target = jp.Mixture(jp.Categorical(probs=[1, 1]), jp.Normal([-1, 1], width))
+        return jp.nuts(target, KEY, init=jnp.array([-1, -1, 1, 1]))
+
+    warnings = jax.jit(jax.vmap(sample))(jnp.array([2.0, 0.01])).warnings
+    assert warnings and all(message.startswith("Run 1: ") for message in warnings)
+
+
+@pytest.mark.parametrize(
+    "target", [jp.Gamma(3), jp.Beta(2, 5), jp.Normal(np.zeros(60))], ids=lambda d: type(d).__name__
+)
+def test_healthy_runs_raise_no_alarm_whatever_the_key(target):
+    for seed in range(8):
+        assert not jp.nuts(target, jax.random.key(seed)).warnings

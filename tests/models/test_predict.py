@@ -1,0 +1,62 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import jaxprob as jp
+from tests.helpers import KEY, assert_follows
+
+X, Y = np.array([1.0, 2.0]), np.array([[0.5, 2.5], [1.0, 1.0], [0.0, 3.0]])
+DRAWS = {"slope": np.linspace(-1, 1, 2000).reshape(4, 500)}
+
+
+@jp.model
+def line(site, x):
+    mean = site.record("mean", site("slope", jp.Flat()) * x)
+    site.factor("ignored", -100 * mean**2)
+    site("y", jp.MultivariateNormal(mean, scale_tril=0.5 * np.eye(len(x))))
+
+
+POSTERIOR = jp.condition(line(X), y=Y)
+
+
+def test_predictions_have_independent_noise_around_each_draw():
+    predicted = jp.predict(POSTERIOR, KEY, DRAWS)
+    assert predicted.keys() == {"mean", "y"} and predicted["y"].shape == (4, 500, 3, 2)
+    assert_allclose(predicted["mean"], DRAWS["slope"][..., None] * X, atol=1e-6)
+    assert_follows((predicted["y"] - predicted["mean"][:, :, None]).ravel(), stats.norm(0, 0.5).cdf)
+    assert_allclose(jax.jit(jp.predict)(POSTERIOR, KEY, DRAWS)["y"], predicted["y"], atol=1e-5)
+
+
+def test_the_log_likelihood_has_one_term_for_each_event():
+    exact = stats.norm.logpdf(Y, DRAWS["slope"][..., None, None] * X, 0.5).sum(-1)
+    result = jp.log_likelihood(POSTERIOR, DRAWS)
+    assert result.keys() == {"y"}
+    assert_allclose(result["y"], exact, rtol=1e-5)
+
+
+def test_resampling_everything_keeps_the_draws_axes():
+    model = jp.model(lambda site, n: site("z", jp.Normal(), shape=(n,)))
+    assert jp.predict(model(5), KEY, {"z": np.zeros((2, 7, 3))}, resample="z")["z"].shape == (
+        2,
+        7,
+        5,
+    )
+
+
+@pytest.mark.parametrize(
+    "action, error, message",
+    [
+        (lambda: jp.predict(POSTERIOR, KEY, {"slop": np.ones((2, 3))}), ValueError, "'slop'"),
+        (lambda: jp.predict(POSTERIOR, KEY, DRAWS, resample=("mean",)), ValueError, "'mean'"),
+        (lambda: jp.predict(POSTERIOR, KEY, {"slope": np.ones((2, 3, 4))}), ValueError, "'slope'"),
+        (lambda: jp.predict(POSTERIOR, KEY, {}), NotImplementedError, "'slope' is improper"),
+        (lambda: jp.predict(POSTERIOR, DRAWS, KEY), TypeError, "draws must be a dict"),
+        (lambda: jp.log_likelihood(POSTERIOR, {}), ValueError, "lacks.*'slope'"),
+        (lambda: jp.log_likelihood(line(X), DRAWS), ValueError, "no observed site"),
+    ],
+)
+def test_bad_input_is_named(action, error, message):
+    with pytest.raises(error, match=message):
+        action()

@@ -1,0 +1,66 @@
+"""A compiled program is reused exactly when the computation is the same."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxprob as jp
+from jaxprob._staging import call_traced
+from tests.helpers import KEY, compilations
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_data_edited_in_place_is_read_again(size):
+    data = np.zeros(size, np.float32)
+
+    def total(x):
+        return jnp.sum(x + data)
+
+    assert call_traced(total, 0.0) == 0
+    data += 1
+    assert call_traced(total, 0.0) == size
+
+
+def test_constants_inside_nested_programs_count():
+    def make(data):
+        return lambda x: jax.lax.scan(
+            lambda c, _: (jax.jit(lambda y: y @ data)(c), None), x, length=1
+        )[0][0]
+
+    assert [call_traced(make(k * np.eye(50)), np.ones(50)) for k in (1, 2)] == [1, 2]
+
+
+def test_the_same_computation_written_again_compiles_nothing():
+    def make():
+        return lambda x: jax.lax.scan(lambda c, x: (jax.nn.softplus(c + x), None), 0.0, x)[0]
+
+    call_traced(make(), np.ones(3))
+    with compilations() as compiled:
+        call_traced(make(), np.zeros(3))
+    assert not compiled
+
+
+def test_a_sampler_sees_a_variable_that_was_reassigned():
+    @jp.model
+    def centred(site):
+        site("x", jp.Normal(centre, 1))
+
+    for centre in 0.0, 50.0:
+        assert abs(jp.nuts(centred(), KEY).draws["x"].mean() - centre) < 0.2
+        assert abs(centred().sample(KEY)["x"] - centre) < 5
+
+
+def test_a_mended_derivative_rule_takes_effect():
+    @jp.model
+    def tilted(site):
+        site.factor("tilt", double(site("x", jp.Flat())))
+
+    U = None
+    for slope in 5.0, 2.0:
+        double = jax.custom_jvp(lambda x: 2 * x)
+        double.defjvps(lambda dx, _, x, slope=slope: slope * dx)
+        U = U or jp.potential(tilted())
+        assert U.log_density({"x": 1.0}) == 2
+        assert jax.grad(U.log_density)({"x": 1.0})["x"] == slope
+        assert jp.mcmc.init(U, {"x": 1.0}, step_size=1).gradient["x"] == slope
