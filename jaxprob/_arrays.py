@@ -137,7 +137,7 @@ def as_key(key: Any) -> Array:
         if key.shape == ():
             return key
     elif isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim == 1:
-        return jax.random.wrap_key_data(key)
+        return jax.random.wrap_key_data(jnp.asarray(key))
     found = f"an array of shape {key.shape}" if getattr(key, "shape", ()) else repr(key)
     raise TypeError(f"key must be one random key, such as jax.random.key(0), but is {found}.")
 

@@ -6,6 +6,7 @@ function is traced on every call, which is cheap, and a compiled program is foun
 the trace contains.
 """
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -24,11 +25,13 @@ class _Code:
 
     def __init__(self, closed: Any, inlined: dict[int, Any], output: Any) -> None:
         self.jaxpr, self.inlined, self.output = closed.jaxpr, inlined, output
-        self.signature = _describe_jaxpr(self.jaxpr), _describe(tuple(inlined.items())), output
-        self.hash = hash(self.signature)
+
+    @functools.cached_property
+    def signature(self) -> Hashable:
+        return _describe_jaxpr(self.jaxpr), _describe(tuple(self.inlined.items())), self.output
 
     def __hash__(self) -> int:
-        return self.hash
+        return hash(self.signature)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Code) and self.signature == other.signature

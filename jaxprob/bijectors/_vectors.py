@@ -70,8 +70,11 @@ class ToSimplex(_OneLonger):
     codomain = constraints.simplex
 
     def forward_and_log_det(self, x: Any) -> tuple[Array, Array]:
-        log_y = jax.nn.log_softmax(ToSumToZero().forward(x))
+        log_y = self.log_forward(x)
         return jnp.exp(log_y), log_y.sum(-1) + math.log(log_y.shape[-1]) / 2
+
+    def log_forward(self, x: Array) -> Array:
+        return jax.nn.log_softmax(ToSumToZero().forward(x))
 
     def inverse(self, y: Any) -> Array:
         log_y = jnp.log(y)

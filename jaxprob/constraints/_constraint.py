@@ -57,7 +57,17 @@ class Constraint(Parametrised):
 
     def __str__(self) -> str:
         """What a member is, in words that follow "must be"."""
-        return f"in {self!r}"
+        return f"in the set {type(self).__name__}"
+
+    def __repr__(self) -> str:
+        return f"<constraint: {self}>"
+
+    def __eq__(self, other: object) -> bool:
+        """Sets without array bounds compare by value, and the others by identity."""
+        return self is other or (isinstance(other, Constraint) and self._is_same_as(other))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
 
     def _contains(self, x: Any, xp: Any) -> Any:
         """Membership of floats, written for `xp`: NumPy when all is on the host, else JAX."""

@@ -68,7 +68,7 @@ class Interval(_Range):
         return ToInterval._unchecked(low=self.low, high=self.high)
 
     def __str__(self) -> str:
-        if is_traced(self):
+        if is_traced(self) or not isinstance(self.low, Array | np.ndarray):
             return "between its bounds"
         low, high = np.asarray(self.low), np.asarray(self.high)
         lower, upper = (np.array2string(b.squeeze(), threshold=6) for b in (low, high))
@@ -116,7 +116,7 @@ class _Nonzero(_NearlyReal):
         return xp.isfinite(x) & (x != 0)
 
 
-real = FixedInterval(False, -np.inf, np.inf, "finite")
+real: Constraint = FixedInterval(False, -np.inf, np.inf, "finite")
 positive = FixedInterval(False, 0.0, np.inf, "positive and finite")
 nonnegative = FixedInterval(True, 0.0, np.inf, "non-negative and finite")
 unit_interval = FixedInterval(True, 0.0, 1.0, "between 0 and 1")

@@ -93,7 +93,8 @@ def _as_scalar_function(f: Any, args: Any) -> tuple[list[str], Leaves, Callable[
 
     def total(leaves: Leaves) -> Array:
         changed = dict(zip(floats, leaves, strict=True))
-        result = f(*structure.unflatten(changed.get(i, x) for i, (_, x) in enumerate(located)))
+        current = [changed.get(i, leaf) for i, (_, leaf) in enumerate(located)]
+        result = f(*jax.tree.unflatten(structure, current))
         outputs = filter(is_float, map(jnp.asarray, jax.tree.leaves(result)))
         return sum(
             (jnp.sum(y * abs(_weights(y, i))) for i, y in enumerate(outputs)), jnp.asarray(0.0)
@@ -152,11 +153,12 @@ def _compare_forward_mode(line: _Line, name: str, gradient: Array, notes: list[s
 
 def _compare_differences(line: _Line, name: str, gradient: Array, notes: list[str]) -> list[str]:
     dtype = line.start.dtype
-    # Relative steps keep a small positive number positive, and a large one from being rounded.
-    size = np.where(line.start == 0, 1, np.abs(line.start)).astype(float)
-    steps = np.concatenate([STEPS, STEPS[-1] * 8.0 ** -np.arange(1, 4)])
+    # A tiny argument needs relative steps if it is a scale, and absolute ones if it is an offset.
+    size = np.abs(line.start, dtype=float)
+    ladder = np.concatenate([STEPS, STEPS[-1] * 8.0 ** -np.arange(1, 4)])
+    steps = [step * unit for unit in (np.maximum(size, 1), size) for step in ladder]
     above, below = (
-        [(line.start + sign * step * size * line.direction).astype(dtype) for step in steps]
+        [(line.start + sign * step * line.direction).astype(dtype) for step in steps]
         for sign in (1, -1)
     )
     rise = [
@@ -169,11 +171,11 @@ def _compare_differences(line: _Line, name: str, gradient: Array, notes: list[st
         except ValueError:  # the step has made a parameter invalid
             return np.nan
 
-    values = (np.array([value(leaf) for leaf in side]) for side in (above, below))
+    highs, lows = (np.array([value(leaf) for leaf in side]) for side in (above, below))
     eps = float(max(jnp.finfo(dtype).eps, jnp.finfo(line.at(line.start).dtype).eps))
     with np.errstate(all="ignore"):
-        lengths = steps * size.max(initial=0)
-        verdict = judge_slope(*values, np.array(rise), lengths, eps)
+        lengths = np.array([step.max(initial=0) for step in steps])
+        verdict = judge_slope(highs, lows, np.array(rise), lengths, eps)
     if not verdict.conclusive and line.start.size:
         notes.append(f"Finite differences were skipped for {name}: nearby values are not finite.")
     if not verdict.wrong:

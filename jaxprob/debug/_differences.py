@@ -25,10 +25,14 @@ def judge_slope(above: Any, below: Any, claimed_rise: Any, steps: Any, eps: floa
     count against the derivative. Takes NumPy or JAX arrays.
     """
     xp = array_module(above, below, claimed_rise)
-    measured, claimed = (above - below) / (2 * steps), claimed_rise / (2 * steps)
+    measured, claimed = xp.broadcast_arrays((above - below) / 2 / steps, claimed_rise / 2 / steps)
     error = measured - claimed
     change = abs(xp.diff(measured, axis=-1))
-    doubt = xp.concatenate([change, change[..., -1:]], -1)
+    # What shorter steps disagree about is the function's own noise, which may far exceed eps.
+    jitter = xp.where(xp.isfinite(change), change * np.minimum(steps[1:], steps[:-1]), 0)
+    noise = xp.maximum.accumulate(jitter[..., ::-1], axis=jitter.ndim - 1)[..., ::-1]
+    doubt = change + noise / steps[:-1]
+    doubt = xp.concatenate([doubt, xp.full_like(doubt[..., :1], xp.inf)], -1)
     doubt = doubt + eps * (abs(above) + abs(below)) / steps
     doubt = xp.where(xp.isfinite(doubt), doubt, xp.inf)
     best = doubt.argmin(-1)[..., None]
@@ -36,7 +40,7 @@ def judge_slope(above: Any, below: Any, claimed_rise: Any, steps: Any, eps: floa
     def at_best(values: Any) -> Any:
         return xp.take_along_axis(values, best, -1)[..., 0]
 
-    agrees_somewhere = (abs(error) < _TOLERANCE * abs(measured)).any(-1)
+    agrees_somewhere = ((abs(error) < _TOLERANCE * abs(measured)) & (doubt < abs(measured))).any(-1)
     margin = 4 * at_best(doubt) + _TOLERANCE * abs(at_best(measured))
     conclusive = xp.isfinite(at_best(doubt)) | agrees_somewhere
     wrong = conclusive & ~agrees_somewhere & ~(abs(at_best(error)) <= margin)

@@ -188,6 +188,20 @@ class Distribution(Parametrised):
         """
         raise self._lacks("entropy")
 
+    def _log_prob_of_unconstrained(self, z: Array) -> Array:
+        """Optionally, `log_prob(support.bijector().forward(z))` without rounding that value.
+
+        A density that is unbounded at an edge has mass closer to the edge than floats can reach.
+        """
+        raise self._lacks("_log_prob_of_unconstrained")
+
+    @property
+    def _scores_unconstrained(self) -> bool:
+        """Whether the class that last defined the density also defined that form of it."""
+        names = {"log_prob", "support", "_log_prob_of_unconstrained"}
+        owner = next(cls for cls in type(self).__mro__ if names & vars(cls).keys())
+        return owner is not Distribution and "_log_prob_of_unconstrained" in vars(owner)
+
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Distribution, method)
 

@@ -132,6 +132,20 @@ def move_inside(d: "Distribution", x: Array, outside: Array) -> Array:
     return jnp.where(_per_element(outside, len(d.event_shape)), stand_in, x)
 
 
+def keep_inside(d: "Distribution", x: Array) -> Array:
+    """Move continuous values that have rounded onto an edge just inside, and keep their slopes."""
+    support, fixed = jax.lax.stop_gradient((d.support, x))
+    return _as_if(x, support._keep_inside(fixed))
+
+
+@functools.partial(jax.jit, inline=True)
+def log_prob_of_unconstrained(d: "Distribution", z: Array) -> Array:
+    """The guarded form of `Distribution._log_prob_of_unconstrained`."""
+    dtype = working_dtype(precision(d, z))
+    result = _promote(d, dtype)._log_prob_of_unconstrained(z.astype(dtype))
+    return _nan_unless(d._is_valid(), result, dtype)
+
+
 def _log_prob(formula: Formula, dtype: DType, d: "Distribution", x: Array) -> Array:
     # The checks see the precision in which values came, and allow for its rounding.
     valid, d = d._is_valid(), _promote(d, dtype)
@@ -197,8 +211,7 @@ def _sample(formula: Formula, shape: Shape, d: "Distribution", key: Array) -> An
             f" event_shape, here {d._draw_shape(shape)}, but returned {x.shape}."
         )
     if not d.support.is_discrete:
-        x = x.astype(dtype)
-        x = _as_if(x, jax.lax.stop_gradient(d.support)._keep_inside(jax.lax.stop_gradient(x)))
+        x = keep_inside(d, x.astype(dtype))
     x = _finish_values(x, _per_element(valid, len(d.event_shape)), dtype)
     if log_prob is None:
         return x

@@ -72,7 +72,7 @@ def _quantile_jvp(upper: bool, primals: Any, tangents: Any) -> tuple[Array, Arra
     varying = {i: t for i, t in enumerate(jax.tree.leaves(tangents)) if type(t) is not SymbolicZero}
 
     def excess(changed: dict[int, Array]) -> Array:
-        d, q = structure.unflatten([changed.get(i, leaf) for i, leaf in enumerate(leaves)])
+        d, q = jax.tree.unflatten(structure, [changed.get(i, old) for i, old in enumerate(leaves)])
         use_sf, target = _smaller_tail(q, upper)
         return jnp.where(use_sf, target - d.sf(x), d.cdf(x) - target)
 

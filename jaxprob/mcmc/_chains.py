@@ -28,7 +28,7 @@ class Chains(NamedTuple):
     point: Point
     tuner: Tuner
     metric: Metric
-    scatter: Scatter  # one for all chains
+    scatter: Scatter
     health: Health
     num_gradients: Any
 
@@ -37,14 +37,14 @@ class Chains(NamedTuple):
         scalar, vector = np.zeros(count, dtype), np.zeros((count, size), dtype)
         root = np.tile(np.eye(size, dtype=dtype), (count, 1, 1)) if dense else vector + 1
         scatter, slopes = (
-            np.zeros((size, size if dense else 1)),
+            np.zeros((count, size, size if dense else 1)),
             np.zeros((count, DIRECTIONS), dtype),
         )
         return cls(
             Point(vector, scalar, vector),
             Tuner(scalar - 2, scalar, scalar),
             Metric(root),
-            Scatter(scatter, scatter, np.zeros((1, 1))),
+            Scatter(scatter, scatter, np.zeros((count, 1, 1))),
             Health(scalar > 0, scalar > 0, Verdict(slopes, slopes, slopes > 0, slopes > 0)),
             np.zeros(count, int),
         )

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import Chains, take_chains
+from jaxprob.mcmc._density import Density
 from jaxprob.mcmc._integrator import Info
 from jaxprob.mcmc._noise import Noise
 from jaxprob.mcmc._schedule import Kind, Stage
 from jaxprob.mcmc._segment import CAPACITY, History, Task, advance
-from jaxprob.mcmc._stage import AdvanceAll, Density, Job, run_stage
+from jaxprob.mcmc._stage import AdvanceAll, Job, run_stage
 
 _MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python the work
 
@@ -59,7 +59,7 @@ def drive_in_trace(
     advance_all = functools.partial(_advance_group, job.algorithm, not _on_cpu(), job.density)
     (count, size), dtype = chains.point.position.shape, chains.point.position.dtype
 
-    def scan_stage(chains: Chains, numbered: tuple[Array, Stage]) -> tuple[Chains, Draws]:
+    def scan_stage(chains: Chains, numbered: tuple[Any, Stage]) -> tuple[Chains, Draws]:
         noise = Noise.draw(jax.random.fold_in(job.key, numbered[0]), (count, CAPACITY), size, dtype)
         chains, history = run_stage(job, chains, numbered[1], noise, advance_all)
         return chains, Draws.of(history)

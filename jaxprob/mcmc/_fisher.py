@@ -37,18 +37,25 @@ class Scatter(NamedTuple):
         )
 
 
+def estimate_scales(scatter: Scatter, previous: Any) -> Any:
+    """The root of the best diagonal S. `previous` stands in where a chain has not moved."""
+    xp, (spread, slope_spread) = array_module(scatter), _spreads(scatter)
+    # Where the gradient is constant, as between two walls, the draws alone give the scale.
+    scales = xp.where(
+        _is_usable(slope_spread),
+        spread**0.5 / slope_spread**0.5,
+        spread / scatter.count[..., 0] ** 0.5,
+    )
+    return xp.where(_is_usable(spread), scales, previous).clip(1e-18, 1e18)
+
+
 def estimate_root(scatter: Scatter, previous: Any, dense: bool) -> Any:
     """A root of S, shaped like `previous`, which stands in for whatever is undetermined."""
-    xp = array_module(scatter)
-    spread, slope_spread = (xp.sqrt(_diagonal(matrix)) for matrix in scatter[:2])
-    known = _is_usable(spread) & _is_usable(slope_spread)
-    # Where the gradient is constant, as between two walls, the draws alone give the scale.
-    fallback = xp.where(
-        _is_usable(spread), spread / scatter.count[..., 0] ** 0.5, scales_of(previous, dense)
-    )
-    scales = xp.where(known, spread**0.5 / slope_spread**0.5, fallback).clip(1e-18, 1e18)
+    scales = estimate_scales(scatter, scales_of(previous, dense))
     if not dense:
         return scales
+    xp, (spread, slope_spread) = array_module(scatter), _spreads(scatter)
+    known = _is_usable(spread) & _is_usable(slope_spread)
 
     def standardised(matrix: Any, by: Any) -> Any:
         pair = known[..., :, None] & known[..., None, :]
@@ -76,6 +83,10 @@ def _root_of_solution(draws: Any, gradients: Any) -> Any:
         return xp.linalg.solve(factor.mT, vectors * values[..., None, :] ** 0.25)
     except ValueError:  # NumPy raises where JAX gives NaN
         return draws * xp.nan
+
+
+def _spreads(scatter: Scatter) -> tuple[Any, Any]:
+    return _diagonal(scatter.draws) ** 0.5, _diagonal(scatter.gradients) ** 0.5
 
 
 def _diagonal(matrices: Any) -> Any:

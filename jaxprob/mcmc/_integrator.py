@@ -16,9 +16,9 @@ DIVERGENT_ERROR = 1000.0  # an energy error that only an unstable trajectory rea
 
 
 class Point(NamedTuple):
-    position: Array
-    log_density: Array
-    gradient: Array
+    position: Any
+    log_density: Any
+    gradient: Any
 
 
 class Phase(NamedTuple):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -12,6 +13,7 @@ from jaxprob._parameters import require_member
 from jaxprob._pytree import Pytree, static
 from jaxprob._staging import call_traced
 from jaxprob.mcmc._algorithm import Algorithm
+from jaxprob.mcmc._density import Density
 from jaxprob.mcmc._integrator import Info, Point
 from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._noise import Noise
@@ -99,17 +101,21 @@ def step(state: State, key: Any) -> tuple[State, Info]:
     """
     if not isinstance(state, State):
         raise TypeError(f"state must come from jp.mcmc.init, but is {state!r:.80}.")
-    return call_traced(_step, state, as_key(key))
+    density, key = Density.of(state._potential), as_key(key)
+    return (_step if is_traced(density, state, key) else _compiled_step)(density, state, key)
 
 
-def _step(state: State, key: Array) -> tuple[State, Info]:
+def _step(density: Density, state: State, key: Array) -> tuple[State, Info]:
     U, algorithm = state._potential, state._algorithm
     noise = Noise.draw(key, (), U._packing.size, U._packing.dtype)
     step_size = jnp.asarray(state.step_size, U._packing.dtype)
     point, info = algorithm.transition(
-        U._evaluate, state._metric, state._point, step_size, noise, algorithm.limit
+        density, state._metric, state._point, step_size, noise, algorithm.limit
     )
     return state._with(_point=point), info
+
+
+_compiled_step = jax.jit(_step)
 
 
 def _as_metric(inverse_mass_matrix: Any, U: Potential) -> Metric:

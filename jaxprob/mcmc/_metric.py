@@ -9,7 +9,7 @@ from jax import Array
 class Metric(NamedTuple):
     """A square root of the inverse mass matrix: L with L L^T = M^-1, or its diagonal."""
 
-    root: Array
+    root: Any
 
     def velocity(self, momentum: Array) -> Array:
         """How fast the position changes, for a whitened momentum."""

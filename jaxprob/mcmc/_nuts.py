@@ -46,6 +46,9 @@ class _Tree(NamedTuple):
     depth: Array
 
 
+_Carry = tuple[Array, Array, Array, Array]  # span, slot, digits, turned
+
+
 def _turns(old: Array, new: Array) -> Array:
     """Whether two adjacent spans make a U-turn: an end moves against the sum of the momenta."""
     (old_first, old_last, old_sum), (new_first, new_last, new_sum) = old, new
@@ -68,11 +71,11 @@ def _merge(spans: Array, momentum: Array, index: Array) -> tuple[Array, Array, A
     that one was less than the whole trajectory.
     """
 
-    def carries(state: tuple[Array, ...]) -> Array:
+    def carries(state: _Carry) -> Array:
         _, _, digits, turned = state
         return (digits & 1 == 1) & ~turned
 
-    def carry(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def carry(state: _Carry) -> _Carry:
         new, slot, digits, _ = state
         old = jax.lax.dynamic_index_in_dim(spans, slot - 1, keepdims=False)
         return jnp.stack([old[0], new[1], old[2] + new[2]]), slot - 1, digits >> 1, _turns(old, new)

@@ -10,13 +10,14 @@ from jaxprob._arrays import as_count, as_key, is_inside_trace, is_traced
 from jaxprob._staging import call_traced
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import Chains
+from jaxprob.mcmc._density import Density
 from jaxprob.mcmc._driver import Draws, drive_from_host, drive_in_trace
 from jaxprob.mcmc._init import candidate_maker, read_init
 from jaxprob.mcmc._progress import Progress
 from jaxprob.mcmc._run import Run
 from jaxprob.mcmc._schedule import Kind, Stage, default_warmup, plan
 from jaxprob.mcmc._segment import History
-from jaxprob.mcmc._stage import Density, Job
+from jaxprob.mcmc._stage import Job
 from jaxprob.models import starts
 from jaxprob.models.batching import map_in_blocks
 from jaxprob.models.blame import no_start_error
@@ -171,9 +172,7 @@ def _collect(job: Job, chains: Chains, draws: Draws) -> Run:
     stats = draws.info._asdict() | {"lp": draws.log_density, "step_size": draws.step_size}
     if not job.algorithm.is_nuts:
         del stats["tree_depth"]
-    stats, positions, *rest = jax.device_put(
-        (stats, draws.position, chains.health, chains.num_gradients)
-    )
-    return Run(
-        call_traced(constrain, U, positions), stats, positions, *rest, U._packing, job.algorithm
-    )
+    kept = stats, draws.position, chains.health, chains.num_gradients
+    stats, positions, health, counts = jax.device_put(kept)
+    values = call_traced(constrain, U, positions)
+    return Run(values, stats, positions, health, counts, U._packing, job.algorithm)

@@ -9,15 +9,14 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import array_module
-from jaxprob._staging import Program, stage
 from jaxprob.mcmc import _collapse, _warmup
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import Chains
+from jaxprob.mcmc._density import Density
 from jaxprob.mcmc._noise import Noise
 from jaxprob.mcmc._schedule import Kind, Stage
 from jaxprob.mcmc._segment import CAPACITY, Chain, History, Task
 from jaxprob.mcmc._step_size import Tuner
-from jaxprob.models.potential import Potential
 
 _LEARN = {
     Kind.START: _warmup.start,
@@ -30,21 +29,6 @@ _LEARN = {
 
 # `_segment.advance`, for all chains.
 AdvanceAll = Callable[[Task, Chain, Noise, Any], tuple[Tuner, History]]
-
-
-class Density(NamedTuple):
-    """The log density and its gradient on a flat vector, as a pytree of the data."""
-
-    program: Program
-    potential: Potential
-
-    @classmethod
-    def of(cls, U: Potential) -> "Density":
-        position = jax.ShapeDtypeStruct((U._packing.size,), U._packing.dtype)
-        return cls(stage(Potential._evaluate, U, position), U)
-
-    def __call__(self, position: Array) -> tuple[Array, Array]:
-        return self.program(self.potential, position)
 
 
 class Job(NamedTuple):

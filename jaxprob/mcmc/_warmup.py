@@ -1,12 +1,13 @@
 """What the chains learn from each kind of segment. Every function here has the same signature."""
 
+import math
 from typing import Any
 
 import jax
 
 from jaxprob._arrays import array_module
 from jaxprob.mcmc._chains import Chains, take_chains, take_row
-from jaxprob.mcmc._fisher import Scatter, estimate_root
+from jaxprob.mcmc._fisher import Scatter, estimate_root, estimate_scales
 from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._schedule import Stage
 from jaxprob.mcmc._segment import History
@@ -14,6 +15,7 @@ from jaxprob.mcmc._step_size import final_log_step
 from jaxprob.models import starts
 
 _MEMORY = 0.5  # the weight that earlier windows keep when a pooled one is added
+_MOST_UNLIKE = 8  # a ratio of scales
 _NEGLIGIBLE = 30  # a ratio of masses, in nats
 
 
@@ -42,23 +44,19 @@ def explore(chains: Chains, stage: Stage, history: History) -> Chains:
 
 
 def pool(chains: Chains, stage: Stage, history: History) -> Chains:
-    """Fit one metric to all chains, each about its own mean, and restart those that lag."""
+    """Restart the chains that lag, and fit one metric to all those that see the same scales."""
     xp = array_module(history)
-    leader, lagging = _find_laggards(chains, history.point.log_density.sum(-1) / stage.length)
-    trusted = ~(lagging | chains.health.stopped)[:, None, None]
-    scatter = jax.tree.map(
-        lambda old, new: _MEMORY * old + xp.where(trusted, new, 0).sum(0),
-        chains.scatter,
-        _scatter(chains, stage, history),
+    latest = _scatter(chains, stage, history)
+    own = jax.tree.map(lambda old, new: _MEMORY * old + new, chains.scatter, latest)
+    source = _replace_laggards(chains, history.point.log_density.sum(-1) / stage.length)
+    point, tuner, previous, own = take_chains(
+        (move(chains, stage, history).point, chains.tuner, chains.metric.root, own), source
     )
-    root = estimate_root(scatter, chains.metric.root[leader], chains.dense)
-    source = xp.where(lagging, leader, xp.arange(len(lagging)))
-    return chains._replace(
-        point=take_chains(move(chains, stage, history).point, source),
-        tuner=take_chains(chains.tuner, source).unsettled(2),
-        metric=Metric(xp.broadcast_to(root, chains.metric.root.shape)),
-        scatter=scatter,
-    )
+    scales = estimate_scales(own, chains.scales[source])
+    alike = (_are_alike(xp.log(scales)) & ~chains.health.stopped)[:, None, None]
+    shared = jax.tree.map(lambda x: xp.where(alike, xp.where(alike, x, 0).sum(0), x), own)
+    metric = Metric(estimate_root(shared, previous, chains.dense))
+    return chains._replace(point=point, tuner=tuner.unsettled(2), metric=metric, scatter=own)
 
 
 def settle(chains: Chains, stage: Stage, history: History) -> Chains:
@@ -71,8 +69,19 @@ def _scatter(chains: Chains, stage: Stage, history: History) -> Scatter:
     return Scatter.of(history.point.position, history.point.gradient, stage.length, chains.dense)
 
 
-def _find_laggards(chains: Chains, mean_log_density: Any) -> tuple[Any, Any]:
-    """The chain with the most mass around it, and those that are stuck where there is none.
+def _are_alike(log_scales: Any) -> Any:
+    """Which chains resemble the most typical one.
+
+    A chain in a mode of another shape would spoil the others' metric, and their metric could push
+    it out of that mode, which would then go unnoticed.
+    """
+    xp = array_module(log_scales)
+    typical = abs(log_scales - xp.median(log_scales, 0)).max(-1).argmin()
+    return abs(log_scales - log_scales[typical]).max(-1) < math.log(_MOST_UNLIKE)
+
+
+def _replace_laggards(chains: Chains, mean_log_density: Any) -> Any:
+    """For each chain its own index, or the best chain's if it is stuck where there is no mass.
 
     A low density alone proves nothing, since a broad mode has one. The mass around a chain is
     about its density times the volume of its metric, and that must be negligible too.
@@ -82,4 +91,4 @@ def _find_laggards(chains: Chains, mean_log_density: Any) -> tuple[Any, Any]:
     log_mass = level + xp.log(chains.scales).sum(-1)
     leader, margin = log_mass.argmax(), _NEGLIGIBLE + chains.scales.shape[-1]
     lagging = (level < level[leader] - margin) & (log_mass < log_mass[leader] - margin)
-    return leader, lagging & ~chains.health.stopped
+    return xp.where(lagging & ~chains.health.stopped, leader, xp.arange(len(level)))

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -48,12 +48,14 @@ def _listing(names: list[str]) -> str:
     return ", ".join(map(repr, names[:_MOST_NAMED])) + more
 
 
-def _sites_that_go_with(run: "Run", signal: np.ndarray) -> str:
+def _sites_that_go_with(run: "Run", signal: Any) -> str:
     """The sites that are most correlated with a signal of shape (chain, draw)."""
     positions = run._positions.reshape(signal.size, -1)
     centred = signal.ravel() - signal.mean(dtype=float)
-    strength = np.nan_to_num(abs(centred @ (positions - positions.mean(0))) / positions.std(0))
-    return _worst_sites(run, strength, 0.7 * strength.max())
+    covariance = centred @ (positions - positions.mean(0)) / signal.size
+    strength = np.nan_to_num(abs(covariance) / (positions.std(0) * centred.std()))
+    # Below three standard errors a correlation may be chance, and only the strongest is named.
+    return _worst_sites(run, strength, max(0.7 * strength.max(), 3 / signal.size**0.5))
 
 
 def _describe_stop(run: "Run") -> str:

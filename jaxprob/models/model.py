@@ -75,7 +75,7 @@ class ModelFunction(Generic[P]):
         return Model._unchecked(function=self, arguments=Arguments.of(bound.arguments), observed={})
 
     def run(self, site: Site, arguments: Arguments) -> None:
-        bound = inspect.BoundArguments(self.__signature__, arguments.unpack())  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.__signature__, arguments.unpack())
         function: Callable[..., object] = self.function
         function(site, *bound.args, **bound.kwargs)
 

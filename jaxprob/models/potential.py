@@ -11,14 +11,22 @@ from jaxprob._arrays import Shape, as_data, as_key, is_traced
 from jaxprob._pytree import Pytree, static
 from jaxprob._staging import call_traced
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.distributions.guards import find_outside
+from jaxprob.distributions.guards import find_outside, keep_inside, log_prob_of_unconstrained
 from jaxprob.models import starts
 from jaxprob.models.batching import leading_shape, map_over_values
 from jaxprob.models.blame import no_start_error
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
 from jaxprob.models.packing import Packing
-from jaxprob.models.site import Trace, add_terms, as_site_value, join_terms, kept_values, log_terms
+from jaxprob.models.site import (
+    Trace,
+    Variable,
+    add_terms,
+    as_site_value,
+    join_terms,
+    kept_values,
+    log_terms,
+)
 from jaxprob.models.targets import Naming, as_model
 
 
@@ -82,7 +90,10 @@ class Potential(Pytree):
 
     def _require_unknowns(self) -> None:
         if self._packing.size == 0:
-            raise ValueError(f"The target, {self.model!r}, has no unknowns to sample.")
+            observed = f", since it observes {list(self.model.observed)}" * bool(
+                self.model.observed
+            )
+            raise ValueError(f"The target has no unknowns to sample{observed}.")
 
     def _sites_of(self, z: Any, what: str) -> dict[str, Any]:
         sites = self._naming.to_sites(z)
@@ -116,10 +127,21 @@ class Potential(Pytree):
 
     def _terms(self, z: Mapping[str, Array]) -> list[Array]:
         trace, log_dets = self._run(z)
-        return [*log_terms(trace).values(), *log_dets.values()]
+        exact = {
+            name: log_prob_of_unconstrained(entry.distribution, z[name])
+            for name, entry in trace.items()
+            if name in z
+            and isinstance(entry, Variable)
+            and entry.distribution._scores_unconstrained
+        }
+        others = log_terms({name: entry for name, entry in trace.items() if name not in exact})
+        return [*exact.values(), *others.values(), *log_dets.values()]
 
     def _constrain(self, z: Mapping[str, Array]) -> Any:
-        return self._naming.from_sites(kept_values(self._run(z)[0]))
+        def choose(name: str, d: Distribution, shape: Shape) -> Array:
+            return keep_inside(d, d.support.bijector().forward(z[name]))
+
+        return self._naming.from_sites(kept_values(self.model._run(choose)))
 
     def _unconstrain(
         self, values: Mapping[str, Array], z: Mapping[str, Array] = {}

@@ -86,6 +86,11 @@ def test_an_infinite_bound_leaves_the_gradient_finite():
     assert_allclose(jax.grad(total)(jnp.ones(2), jnp.array([0.0, 200.0])), [1, -0.5], atol=1e-6)
 
 
+def test_a_set_without_bounds_equals_its_copy():
+    assert jax.tree.map(abs, c.positive) == c.positive != c.nonnegative
+    assert len({c.integer_interval(0, 1), c.boolean}) == 1
+
+
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match=r"low is 2\.0 and high is 1\.0"):
         c.interval(2, 1)

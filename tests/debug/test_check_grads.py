@@ -5,6 +5,7 @@ import pytest
 
 import jaxprob as jp
 from jaxprob.debug import check_grads
+from jaxprob.debug._differences import STEPS, judge_slope
 
 DATA = np.float32(np.random.default_rng(0).normal(1e3, 1, 10_000))
 
@@ -40,6 +41,14 @@ def test_a_wrong_rule_is_pinned_on_its_argument(factor, start):
     report = check_grads(lambda p: jnp.sin(p["good"]) + exp(p["bad"]), {"good": 1.0, "bad": start})
     assert not report.ok and "args[0]['bad']" in str(report) and "good" not in str(report)
     assert "Forward mode was skipped" in str(report)
+
+
+def test_noise_in_the_values_is_not_taken_for_a_wrong_slope():
+    random = np.random.default_rng(0)
+    sizes = np.geomspace(1e-9, 1, 20_000)[:, None]
+    above, below = (s * STEPS + sizes * random.normal(size=(20_000, len(STEPS))) for s in (1, -1))
+    assert judge_slope(above, below, 2 * STEPS, STEPS, 1e-16).wrong.mean() < 1e-3
+    assert judge_slope(above, below, 3 * STEPS, STEPS, 1e-16).wrong[sizes[:, 0] < 1e-4].all()
 
 
 def test_a_nan_gradient_is_located():

@@ -123,6 +123,14 @@ def test_draws_that_would_round_onto_an_edge_have_a_finite_density(d):
     assert np.isfinite(d.log_prob(x)).all()
 
 
+def test_gamma_draws_have_the_right_second_derivative():
+    def squares(a):
+        return jp.Gamma(a).sample(KEY, (20_000,)) ** 2
+
+    curvature = jax.jacfwd(jax.jacfwd(squares))(1.5)  # E[X^2] = a (a + 1)
+    assert abs(curvature.mean() - 2) < 5 * curvature.std() / np.sqrt(20_000)
+
+
 def test_sample_and_log_prob_scores_the_draw_before_rounding():
     _, log_prob = jp.Gamma(0.01).sample_and_log_prob(KEY, (20_000,))
     assert abs(log_prob.mean() + stats.gamma.entropy(0.01)) < 5 * log_prob.std() / np.sqrt(20_000)

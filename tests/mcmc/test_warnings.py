@@ -68,8 +68,13 @@ def test_a_collapse_with_a_right_gradient_does_not_blame_it():
     def thin_ring(x):
         return -(((jnp.linalg.norm(x) - 1) / 1e-7) ** 2)
 
-    run = quietly(jp.nuts, thin_ring, KEY, init=jnp.array([0.6, 0.8]), max_tree_depth=3)
+    run = quietly(jp.nuts, thin_ring, KEY, init=jnp.array([0.6, 0.8]), num_warmup=20)
     assert "agrees with finite differences" in warning_about(run, "collapsed")
+
+
+def test_a_collapse_where_nothing_nearby_is_finite():
+    run = quietly(jp.nuts, lambda x: jnp.where(x == 1, x, jnp.nan), KEY, init=1.0, max_tree_depth=5)
+    assert "could not be compared" in warning_about(run, "collapsed") and np.all(run.draws == 1)
 
 
 def test_too_few_draws():

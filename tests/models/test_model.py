@@ -147,7 +147,7 @@ def one_site(declare):
         (lambda: jp.condition(line(X, -1.0), y=Y), "scale must be positive"),
         (
             lambda: jp.condition(one_site(lambda s: s("u", jp.Uniform(0, 2))), u=[1, 3]),
-            "'u'.*3.0 at index 1",
+            "'u'.*is 3 at index 1",
         ),
         (lambda: line(), "missing a required argument: 'x'"),
         (lambda: line({1, 2}), "argument 'x' must be"),

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import jaxprob as jp
-from tests.helpers import KEY, assert_moments, assert_trees_close
+from tests.helpers import KEY, assert_moments, assert_trees_close, quietly
 
 
 @jp.model
@@ -71,6 +71,33 @@ def test_blackjax_samples_from_the_potential():
 
     draws = U.constrain(jax.jit(jax.vmap(chain))(jax.random.split(KEY, 4)))["rate"]
     assert_moments(draws[:, 500:], 14 / 4, 14 / 4**2)  # the conjugate Gamma(14, 4)
+
+
+@pytest.mark.parametrize(
+    "d, reference",
+    [
+        (jp.Beta(0.1, 0.1), stats.beta(0.1, 0.1)),
+        (jp.Dirichlet([0.03, 0.03, 1]), stats.dirichlet([0.03, 0.03, 1])),
+    ],
+    ids=["Beta", "Dirichlet"],
+)
+def test_mass_closer_to_an_edge_than_float32_reaches(d, reference):
+    draws = quietly(jp.nuts, d, KEY, num_draws=4000).draws
+    assert_moments(draws, reference.mean(), reference.var())
+    assert np.isfinite(d.log_prob(draws)).all()
+
+
+def test_the_energy_stays_exact_where_the_value_underflows():
+    assert_allclose(jp.potential(jp.Gamma(0.01))(-300.0), 3 + special.gammaln(0.01), rtol=1e-4)
+    assert np.isnan(jax.jit(lambda a: jp.potential(jp.Gamma(a))(0.0))(-0.5))
+
+
+def test_a_subclass_that_changes_the_density_is_believed():
+    class Tilted(jp.Gamma):
+        def log_prob(self, x):
+            return super().log_prob(x) - x
+
+    assert_allclose(jp.potential(Tilted(1))(0.0), 2, rtol=1e-5)
 
 
 def test_a_start_is_found_far_from_the_origin():

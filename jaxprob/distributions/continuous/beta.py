@@ -37,12 +37,10 @@ class Beta(Distribution):
         return self.sample_and_log_prob(key, shape)[0]
 
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
-        a, b = self.concentration1, self.concentration0
-        both = jnp.stack(jnp.broadcast_arrays(a, b), -1)
+        both = jnp.stack(jnp.broadcast_arrays(self.concentration1, self.concentration0), -1)
         log_gammas = variates.log_gamma(key, both, (*self._draw_shape(shape), 2))
         logit = log_gammas[..., 0] - log_gammas[..., 1]
-        log_prob = (a - 1) * log_sigmoid(logit) + (b - 1) * log_sigmoid(-logit) - log_beta(a, b)
-        return sigmoid(logit), log_prob
+        return sigmoid(logit), self._log_prob_of_unconstrained(logit)
 
     def cdf(self, x: Any) -> Array:
         return special.betainc(self.concentration1, self.concentration0, x)
@@ -75,3 +73,7 @@ class Beta(Distribution):
             - (b - 1) * digamma(b)
             + (a + b - 2) * digamma(a + b)
         )
+
+    def _log_prob_of_unconstrained(self, z: Array) -> Array:
+        a, b = self.concentration1, self.concentration0
+        return (a - 1) * log_sigmoid(z) + (b - 1) * log_sigmoid(-z) - log_beta(a, b)

@@ -35,8 +35,7 @@ class Gamma(Distribution):
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
         log_unit = variates.log_gamma(key, self.concentration, self._draw_shape(shape))
         log_x = log_unit - jnp.log(self.rate)
-        log_prob = (self.concentration - 1) * log_x - jnp.exp(log_unit) - self._log_normaliser()
-        return jnp.exp(log_x), log_prob
+        return jnp.exp(log_x), self._log_prob_of_unconstrained(log_x)
 
     def cdf(self, x: Any) -> Array:
         return special.gammainc(self.concentration, self.rate * x)
@@ -56,6 +55,9 @@ class Gamma(Distribution):
     def entropy(self) -> Array:
         a = self.concentration
         return a - jnp.log(self.rate) + special.gammaln(a) + (1 - a) * special.digamma(a)
+
+    def _log_prob_of_unconstrained(self, z: Array) -> Array:
+        return (self.concentration - 1) * z - self.rate * jnp.exp(z) - self._log_normaliser()
 
     def _log_normaliser(self) -> Array:
         return special.gammaln(self.concentration) - self.concentration * jnp.log(self.rate)

@@ -10,6 +10,7 @@ from jax.scipy import special
 from jaxprob import constraints
 from jaxprob._arrays import Shape
 from jaxprob._parameters import Parameter, parameter
+from jaxprob.bijectors._vectors import ToSimplex
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.random import variates
 from jaxprob.special.logs import xlogy
@@ -40,7 +41,7 @@ class Dirichlet(Distribution):
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
         log_gammas = variates.log_gamma(key, self.concentration, self._draw_shape(shape))
         log_x = jax.nn.log_softmax(log_gammas)
-        return jnp.exp(log_x), ((self.concentration - 1) * log_x).sum(-1) - self._log_normaliser()
+        return jnp.exp(log_x), self._log_prob_of_logs(log_x)
 
     def mean(self) -> Array:
         return self.concentration / self._total
@@ -57,11 +58,17 @@ class Dirichlet(Distribution):
 
     def entropy(self) -> Array:
         mean_log = special.digamma(self.concentration) - special.digamma(self._total)
-        return self._log_normaliser() - ((self.concentration - 1) * mean_log).sum(-1)
+        return -self._log_prob_of_logs(mean_log)
 
     @property
     def _total(self) -> Array:
         return self.concentration.sum(-1, keepdims=True)
+
+    def _log_prob_of_unconstrained(self, z: Array) -> Array:
+        return self._log_prob_of_logs(ToSimplex().log_forward(z))
+
+    def _log_prob_of_logs(self, log_x: Array) -> Array:
+        return ((self.concentration - 1) * log_x).sum(-1) - self._log_normaliser()
 
     def _log_normaliser(self) -> Array:
         return special.gammaln(self.concentration).sum(-1) - special.gammaln(self._total[..., 0])
