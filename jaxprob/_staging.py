@@ -1,9 +1,8 @@
 """Compile users' functions without the stale results of `jax.jit`.
 
 `jit` remembers a function by its identity, so it misses a change in anything that the function
-reads: a global reassigned in a notebook, an array edited in place, a mended `custom_jvp`. Here a
-function is traced on every call, which is cheap, and a compiled program is found again by what
-the trace contains.
+reads, such as a global reassigned in a notebook or a mended `custom_jvp`. Here a function is traced
+on every call, which is cheap, and a compiled program is found again by what the trace contains.
 """
 
 import functools
@@ -58,7 +57,8 @@ def stage(f: Callable[..., Any], *args: Any) -> Program:
     """Trace `f` now, for arguments of these shapes and dtypes."""
     closed, output = jax.make_jaxpr(lambda *args: f(*args), return_shape=True)(*args)
     constants = dict(enumerate(closed.consts))
-    inlined = {i: constants.pop(i) for i, value in enumerate(closed.consts) if _is_small(value)}
+    small = [i for i, value in constants.items() if _is_small(value)]
+    inlined = {i: _snapshot(constants.pop(i)) for i in small}
     return Program(constants, _Code(closed, inlined, jax.tree.structure(output)))
 
 
@@ -73,6 +73,11 @@ _call_compiled = jax.jit(Program.__call__)
 
 def _is_small(constant: Any) -> bool:
     return not is_traced(constant) and np.size(constant) <= _LARGEST_INLINED
+
+
+def _snapshot(constant: Any) -> Any:
+    """JAX remembers how it lowered a NumPy array by that array's identity, so it gets a new one."""
+    return constant if isinstance(constant, jax.Array) else np.array(constant)
 
 
 def _describe_jaxpr(jaxpr: Jaxpr) -> Hashable:

@@ -40,7 +40,9 @@ def judge_slope(above: Any, below: Any, claimed_rise: Any, steps: Any, eps: floa
     def at_best(values: Any) -> Any:
         return xp.take_along_axis(values, best, -1)[..., 0]
 
-    agrees_somewhere = ((abs(error) < _TOLERANCE * abs(measured)) & (doubt < abs(measured))).any(-1)
+    agrees_somewhere = (
+        (abs(error) < _TOLERANCE * abs(measured)) & (doubt < abs(measured) / 10)
+    ).any(-1)
     margin = 4 * at_best(doubt) + _TOLERANCE * abs(at_best(measured))
     conclusive = xp.isfinite(at_best(doubt)) | agrees_somewhere
     wrong = conclusive & ~agrees_somewhere & ~(abs(at_best(error)) <= margin)

@@ -10,7 +10,7 @@ from jaxprob import constraints
 from jaxprob._arrays import Shape, as_shape
 from jaxprob._parameters import Parametrised
 from jaxprob.constraints import Constraint
-from jaxprob.distributions import guards, tails
+from jaxprob.distributions import edges, guards, tails
 
 
 class Distribution(Parametrised):
@@ -213,7 +213,7 @@ class Distribution(Parametrised):
 
     @property
     def _dtype(self) -> np.dtype[Any]:
-        return guards.precision(self)
+        return edges.precision(self)
 
 
 guards.install(Distribution)

@@ -70,9 +70,8 @@ def drive_in_trace(
     sampled = (table.kind == Kind.SAMPLE)[:, None] & (np.arange(CAPACITY) < table.length[:, None])
     stage_index, row = np.nonzero(sampled)
     draws = jax.tree.map(lambda x: x.swapaxes(0, 1)[:, stage_index, row], draws)
-    return chains, _thin_sequence(
-        draws._replace(position=draws.position[:, thin - 1 :: thin]), thin
-    )
+    kept = draws._replace(position=draws.position[:, thin - 1 :: thin])
+    return chains, _thin_statistics(kept, thin)
 
 
 def drive_from_host(
@@ -96,10 +95,10 @@ def drive_from_host(
                 position = draws.position[:, (thin - 1 - done) % thin :: thin].copy()
                 kept.append(draws._replace(position=position))
                 done += stage.length
-    return chains, _thin_sequence(jax.tree.map(lambda *xs: np.concatenate(xs, 1), *kept), thin)
+    return chains, _thin_statistics(jax.tree.map(lambda *xs: np.concatenate(xs, 1), *kept), thin)
 
 
-def _thin_sequence(draws: Draws, thin: int) -> Draws:
+def _thin_statistics(draws: Draws, thin: int) -> Draws:
     """Thin the statistics to match the positions. A divergence counts for the next kept draw."""
     blocks = jax.tree.map(lambda x: x.reshape(len(x), -1, thin), draws._replace(position=None))
     kept = jax.tree.map(lambda x: x[..., -1], blocks)
@@ -113,10 +112,8 @@ def _usable_cores() -> int:
 
 # LLVM's heavier passes add a third to the compile time, and make these loops no faster.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1}
-_compiled_group = {
-    True: jax.jit(_advance_group, static_argnums=(0, 1), compiler_options=_CPU_OPTIONS),
-    False: jax.jit(_advance_group, static_argnums=(0, 1)),
-}
+_advance_on_cpu = jax.jit(_advance_group, static_argnums=(0, 1), compiler_options=_CPU_OPTIONS)
+_advance_on_accelerator = jax.jit(_advance_group, static_argnums=(0, 1))
 
 
 def _in_threads(job: Job, count: int, threads: Executor) -> AdvanceAll:
@@ -131,10 +128,9 @@ def _in_threads(job: Job, count: int, threads: Executor) -> AdvanceAll:
         nonlocal executable
         groups = [take_chains(per_chain, slice(i, i + size)) for i in range(0, count, size)]
         if executable is None:  # here, because JAX's options are local to the calling thread
-            lowered = _compiled_group[on_cpu].lower(
-                job.algorithm, not on_cpu, density, task, *groups[0]
-            )
-            executable = lowered.compile()
+            program = _advance_on_cpu if on_cpu else _advance_on_accelerator
+            arguments = job.algorithm, not on_cpu, density, task, *groups[0]
+            executable = program.lower(*arguments).compile()
 
         def run(group: Any) -> Any:
             with jax.enable_x64(x64):  # as the caller has it, or NumPy's float64 would be cut short

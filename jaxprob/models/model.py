@@ -16,7 +16,7 @@ from jaxprob._arrays import Shape, as_key, as_shape
 from jaxprob._pytree import static
 from jaxprob._staging import call_traced
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.distributions.guards import find_outside, move_inside
+from jaxprob.distributions.edges import find_outside, move_inside
 from jaxprob.models.arguments import Arguments
 from jaxprob.models.batching import map_in_blocks, map_over_values
 from jaxprob.models.outline import Outline, SiteInfo

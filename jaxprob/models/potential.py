@@ -11,7 +11,7 @@ from jaxprob._arrays import Shape, as_data, as_key, is_traced
 from jaxprob._pytree import Pytree, static
 from jaxprob._staging import call_traced
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.distributions.guards import find_outside, keep_inside, log_prob_of_unconstrained
+from jaxprob.distributions.edges import find_outside, keep_inside, log_prob_of_unconstrained
 from jaxprob.models import starts
 from jaxprob.models.batching import leading_shape, map_over_values
 from jaxprob.models.blame import no_start_error
@@ -90,10 +90,8 @@ class Potential(Pytree):
 
     def _require_unknowns(self) -> None:
         if self._packing.size == 0:
-            observed = f", since it observes {list(self.model.observed)}" * bool(
-                self.model.observed
-            )
-            raise ValueError(f"The target has no unknowns to sample{observed}.")
+            observed = list(self.model.observed)
+            raise ValueError(f"The target has no unknowns to sample. It observes {observed}.")
 
     def _sites_of(self, z: Any, what: str) -> dict[str, Any]:
         sites = self._naming.to_sites(z)
@@ -127,12 +125,11 @@ class Potential(Pytree):
 
     def _terms(self, z: Mapping[str, Array]) -> list[Array]:
         trace, log_dets = self._run(z)
+        families = {name: e.distribution for name, e in trace.items() if isinstance(e, Variable)}
         exact = {
-            name: log_prob_of_unconstrained(entry.distribution, z[name])
-            for name, entry in trace.items()
-            if name in z
-            and isinstance(entry, Variable)
-            and entry.distribution._scores_unconstrained
+            name: log_prob_of_unconstrained(families[name], value)
+            for name, value in z.items()
+            if families[name]._scores_unconstrained
         }
         others = log_terms({name: entry for name, entry in trace.items() if name not in exact})
         return [*exact.values(), *others.values(), *log_dets.values()]

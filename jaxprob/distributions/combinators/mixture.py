@@ -89,9 +89,8 @@ class Mixture(Distribution):
         means = self._stack(lambda part: part.mean(), ndim)
         spreads = self._stack(lambda part: part.variance(), ndim)
         gaps = means - jnp.expand_dims(self.mean(), -1 - ndim)
-        return self._average(
-            spreads + jnp.where(jnp.isinf(self._average(spreads, True)), 0, gaps) ** 2
-        )
+        unbounded = jnp.isinf(self._average(spreads, keepdims=True))  # the gaps may then be NaN
+        return self._average(spreads + jnp.where(unbounded, 0, gaps) ** 2)
 
     def _components(self) -> Sequence[Distribution]:
         return (self.components,) if isinstance(self.components, Distribution) else self.components
