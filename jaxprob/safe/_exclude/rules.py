@@ -133,7 +133,7 @@ def _contracts(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]:
     ranks = [np.ndim(x.value) for x in operands]
     free = [[a for a in range(ranks[i]) if a not in (*contracted[i], *batch[i])] for i in (0, 1)]
     ndim = len(batch[0]) + len(free[0]) + len(free[1])
-    factors, masks = list(operands), []
+    factors, masks, is_clean = list(operands), [], False
     for own, other in (0, 1), (1, 0):
         mask = operands[own].mask
         if isinstance(mask, bool):
@@ -141,12 +141,13 @@ def _contracts(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]:
         if any(mask.shape[axis] != 1 for axis in contracted[own]):
             mine, theirs = [*batch[own], *contracted[own]], [*batch[other], *contracted[other]]
             met = move_axes(mask, dict(zip(mine, theirs, strict=True)), ranks[other])
-            factors[other] = clear(operands[other].value, met)
+            factors[other], is_clean = clear(operands[other].value, met), True
         start = len(batch[0]) + own * len(free[0])
         targets = {axis: i for i, axis in enumerate(batch[own])}
         targets |= {axis: start + i for i, axis in enumerate(free[own])}
         masks.append(move_axes(mask, targets, ndim))
-    return [clear(*evaluate(equation, factors), both(masks))]
+    (value,) = evaluate(equation, factors)
+    return [Tracked(value, both(masks)) if is_clean else clear(value, both(masks))]
 
 
 def _convolves(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]:
