@@ -7,7 +7,7 @@ import numpy as np
 
 
 def best_times(*calls, rounds=15, seconds=0.05):
-    """The seconds that each call takes at best. They take turns, so that all meet the same noise."""
+    """The seconds that each call takes at best. They take turns, to meet the same noise."""
 
     def mean_time(call):
         start, count = time.perf_counter(), 0

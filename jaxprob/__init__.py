@@ -3,6 +3,7 @@
 from jaxprob import bijectors, constraints, debug, diagnostics, mcmc, safe
 from jaxprob._parameters import parameter
 from jaxprob.distributions.combinators.independent import Independent
+from jaxprob.distributions.combinators.masked import Masked
 from jaxprob.distributions.combinators.mixture import Mixture
 from jaxprob.distributions.combinators.transformed import Transformed
 from jaxprob.distributions.continuous.beta import Beta
@@ -23,11 +24,14 @@ from jaxprob.distributions.discrete.poisson import Poisson
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.multivariate.dirichlet import Dirichlet
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
+from jaxprob.distributions.series.hidden_markov import HiddenMarkov
+from jaxprob.distributions.series.state_space import LinearGaussianSSM
 from jaxprob.distributions.trees import log_prob, sample
 from jaxprob.mcmc._run import Run
 from jaxprob.mcmc._samplers import hmc, nuts
 from jaxprob.models.condition import condition
 from jaxprob.models.model import Model, model
+from jaxprob.models.observations import impute, missing
 from jaxprob.models.potential import potential
 from jaxprob.models.predict import log_likelihood, predict
 from jaxprob.models.site import Site
@@ -44,8 +48,11 @@ __all__ = [
     "Gamma",
     "HalfCauchy",
     "HalfNormal",
+    "HiddenMarkov",
     "Independent",
+    "LinearGaussianSSM",
     "LogNormal",
+    "Masked",
     "Mixture",
     "Model",
     "MultivariateNormal",
@@ -63,9 +70,11 @@ __all__ = [
     "debug",
     "diagnostics",
     "hmc",
+    "impute",
     "log_likelihood",
     "log_prob",
     "mcmc",
+    "missing",
     "model",
     "nuts",
     "parameter",

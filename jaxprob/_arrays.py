@@ -35,6 +35,11 @@ def is_float(array: Any) -> bool:
     return bool(jnp.issubdtype(array.dtype, jnp.floating))
 
 
+def has_gaps(array: Any) -> bool:
+    """Whether `array` is concrete and holds a NaN."""
+    return not is_traced(array) and is_float(array) and bool(np.isnan(np.asarray(array)).any())
+
+
 def read(value: Any, name: str) -> Any:
     """`value` as a NumPy or JAX array of real numbers, with any kind of gap as NaN."""
     if isinstance(value, list | tuple) and is_traced(value):
@@ -129,6 +134,17 @@ def as_data(value: Any, name: str) -> Array:
     limits = np.iinfo(jnp.result_type(int))
     too_wide = isinstance(array, np.ndarray) and np.any((array < limits.min) | (array > limits.max))
     return to_device(array, jnp.result_type(float if too_wide else int))
+
+
+def as_flags(value: Any, name: str) -> Any:
+    """A NumPy or JAX array of booleans, from booleans or from zeros and ones."""
+    array = read(value, name)
+    if is_traced(array):
+        return array.astype(bool)
+    array = np.asarray(array)
+    if (neither := (array != 0) & (array != 1)).any():
+        raise ValueError(f"{name} must be true or false, but is {describe_first(array, neither)}.")
+    return array.astype(bool)
 
 
 def as_key(key: Any) -> Array:

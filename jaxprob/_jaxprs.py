@@ -1,16 +1,23 @@
 """Reading and running jaxprs, in the same way on every supported version of JAX."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Jaxpr, JaxprEqn, Literal
+from jax.extend import source_info_util
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 T = TypeVar("T")
 
 # The primitives that only call a jaxpr, and the parameter that holds it.
 CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr", "call": "call_jaxpr"}
+
+# Those that copy elements from place to place, wherever their integer operands and parameters say.
+MOVES = (
+    *("concatenate", "dynamic_slice", "dynamic_update_slice", "gather", "pad", "rev", "scatter"),
+    *("slice", "split", "stack", "tile", "unstack"),
+)
 
 NEEDS_VALUES = (jax.errors.ConcretizationTypeError, jax.errors.JAXIndexError)
 
@@ -22,7 +29,9 @@ def is_inexact(array: Any) -> bool:
 def bind(equation: JaxprEqn, values: Sequence[Any]) -> list[Any]:
     """The outputs of an equation at these inputs."""
     primitive = equation.primitive
-    with equation.ctx.manager:
+    stack = source_info_util.current_name_stack() + equation.source_info.name_stack
+    origin = source_info_util.user_context(equation.source_info.traceback, name_stack=stack)
+    with origin, equation.ctx.manager:
         outputs = primitive.bind(*values, **primitive.get_bind_params(equation.params))
     return list(outputs) if primitive.multiple_results else [outputs]
 
@@ -47,6 +56,37 @@ def interpret(
     for equation in jaxpr.eqns:
         values.update(zip(equation.outvars, apply(equation, read(equation.invars)), strict=True))
     return read(jaxpr.outvars)
+
+
+def rewrite(code: Any, change: Callable[[JaxprEqn], JaxprEqn]) -> Any:
+    """A jaxpr with each equation changed. What stays the same is not copied, and stays cached."""
+    if isinstance(code, Jaxpr):
+        equations = [change(equation) for equation in code.eqns]
+        return code if _are_same(equations, code.eqns) else code.replace(eqns=equations)
+    if isinstance(code, ClosedJaxpr):
+        jaxpr = rewrite(code.jaxpr, change)
+        return code if jaxpr is code.jaxpr else code.replace(jaxpr=jaxpr)
+    if type(code) is tuple:
+        branches = tuple(rewrite(branch, change) for branch in code)
+        return code if _are_same(branches, code) else branches
+    return code
+
+
+def rewrite_inside(equation: JaxprEqn, change: Callable[[JaxprEqn], JaxprEqn]) -> JaxprEqn:
+    """`rewrite`, for the body of a call, a loop or a branch. Other equations stay as they are."""
+    if equation.primitive.name not in (*CALLS, "cond", "scan", "while"):
+        return equation
+    params = {name: rewrite(value, change) for name, value in equation.params.items()}
+    is_same = _are_same(params.values(), equation.params.values())
+    return equation if is_same else equation.replace(params=params)
+
+
+def _are_same(new: Iterable[Any], old: Iterable[Any]) -> bool:
+    return all(a is b for a, b in zip(new, old, strict=True))
+
+
+def run(jaxpr: Any, *inputs: Any) -> list[Any]:
+    return interpret(jaxpr, inputs, bind, lambda constant: constant)
 
 
 def split_scan(equation: JaxprEqn, inputs: Sequence[T]) -> tuple[list[T], list[T], list[T]]:

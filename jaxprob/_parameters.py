@@ -44,7 +44,7 @@ def parameter(
             depends on other parameters.
         event_ndim: How many trailing axes make up one value, such as 1 for a vector. The axes
             before them are batch axes. By default, as many as the constraint has.
-        default: The value when the argument is left out.
+        default: The value when the argument is left out. With `None`, the field may be `None`.
 
     >>> class Rayleigh(jp.Distribution):
     ...     scale: jax.Array = jp.parameter(jp.constraints.positive, default=1.0)
@@ -90,11 +90,13 @@ class Parametrised(Pytree):
 
     _declared: ClassVar[dict[str, Declaration]] = {}
     _alternatives: ClassVar[tuple[str, ...]] = ()
+    _optional: ClassVar[tuple[str, ...]] = ()
     _may_be_scalar: ClassVar[tuple[str, ...]] = ()  # vector parameters that accept one number
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        fields = (field for field in cls._fields() if "parameter" in field.metadata)
+        fields = [field for field in cls._fields() if "parameter" in field.metadata]
+        cls._optional = tuple(field.name for field in fields if field.default is None)
         cls._declared = {field.name: field.metadata["parameter"] for field in fields}
         derived = {name: d.derive for name, d in cls._declared.items() if d.derive is not None}
         cls._alternatives = tuple(derived)
@@ -176,7 +178,9 @@ class Parametrised(Pytree):
 
     def _parameters(self) -> dict[str, Array]:
         names = (name for name in self._declared if name not in self._alternatives)
-        return {name: vars(self)[name] for name in names} | self._given()
+        stored = {name: vars(self)[name] for name in names}
+        absent = {name for name in self._optional if stored.get(name) is None}
+        return {name: x for name, x in stored.items() if name not in absent} | self._given()
 
     def _constrained(self) -> Iterator[tuple[str, Array, Any]]:
         for name, array in self._parameters().items():
@@ -216,13 +220,17 @@ class Parametrised(Pytree):
             yield from part._all_arrays(absorbed + more)
 
 
-def require_member(what: str, array: Any, constraint: Any, why: str = "") -> None:
+def require_member(
+    what: str, array: Any, constraint: Any, why: str = "", allow_gaps: bool = False
+) -> None:
     """Refuse an array that is not in the set, if both are concrete."""
     if is_traced(array, constraint):
         return
     array, constraint = jax.tree.map(np.asarray, (array, constraint))
     with jax.ensure_compile_time_eval():
         outside = ~np.asarray(constraint.contains(array))
+    if allow_gaps:
+        outside &= all_over_last(~np.isnan(array), constraint.event_ndim)
     if outside.any():
         found = describe_first(array, outside, constraint.event_ndim)
         raise ValueError(f"{what} must be {constraint}{why}, but is {found}.")
@@ -236,6 +244,10 @@ def all_over_last(flags: Any, ndim: int) -> Any:
     """Reduce by `all` over the last `ndim` axes, or over as many as there are."""
     ndim = min(ndim, flags.ndim)
     return flags.all(axis=tuple(range(-ndim, 0))) if ndim > 0 else flags
+
+
+def any_over_last(flags: Any, ndim: int) -> Any:
+    return ~all_over_last(~flags, ndim)
 
 
 def sum_over_last(terms: Array, ndim: int) -> Array:

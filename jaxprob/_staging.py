@@ -95,6 +95,8 @@ def _describe_jaxpr(jaxpr: Jaxpr) -> Hashable:
         params = equation.params
         if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
             params = {"call_jaxpr": params["call_jaxpr"]}  # the rules are new objects each time
+        elif equation.primitive.name == "exclude_unused":
+            params = {"shortcut": params["shortcut"]}  # and so is the definition
         variables = describe_variables([*equation.invars, *equation.outvars])
         return equation.primitive, variables, _describe(tuple(params.items()))
 

@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import describe_first, is_float, is_traced
+from jaxprob._arrays import describe_first
+from jaxprob.debug._call import FloatCall, Leaves, weights
 from jaxprob.debug._differences import STEPS, judge_slope
-
-Leaves = list[Array]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +46,12 @@ def check_grads(f: Callable[..., Any], *args: Any) -> GradientReport:
     The gradients are wrong:
     - For args[0], the slope is 3 by differentiation, but 6 by finite differences.
     """
-    if is_traced(args):
-        raise TypeError("check_grads needs concrete args: call it outside jit, vmap and grad.")
-    names, leaves, total = _as_scalar_function(f, args)
+    call = FloatCall(f, args, "check_grads")
+    if not call.leaves:
+        raise ValueError(
+            f"args must hold a float or a float array to differentiate, but is {args}."
+        )
+    names, leaves, total = call.names, call.leaves, call.total
     if not np.isfinite(value := total(leaves)):
         return GradientReport((f"The value is {value}, so it has no gradient to check.",), ())
     gradients = jax.grad(total)(leaves)
@@ -68,40 +70,6 @@ def check_grads(f: Callable[..., Any], *args: Any) -> GradientReport:
         problems += _compare_forward_mode(along, name, gradients[index], notes)
         problems += _compare_differences(along, name, gradients[index], notes)
     return GradientReport(tuple(problems), tuple(dict.fromkeys(notes)))
-
-
-def _weights(like: Any, seed: int) -> np.ndarray:
-    """Irregular numbers, so that errors cannot cancel. A scalar gets 1."""
-    if like.size == 1:
-        return np.ones(like.shape, like.dtype)
-    random = np.random.default_rng(seed)
-    signs = random.choice([-1, 1], like.shape)
-    return (signs * random.uniform(0.5, 1, like.shape)).astype(like.dtype)
-
-
-def _as_scalar_function(f: Any, args: Any) -> tuple[list[str], Leaves, Callable[[Leaves], Array]]:
-    located, structure = jax.tree.flatten_with_path(args)
-    floats = {
-        i: jnp.asarray(leaf)
-        for i, (_, leaf) in enumerate(located)
-        if isinstance(leaf, float) or (hasattr(leaf, "dtype") and is_float(leaf))
-    }
-    if not floats:
-        raise ValueError(
-            f"args must hold a float or a float array to differentiate, but is {args}."
-        )
-
-    def total(leaves: Leaves) -> Array:
-        changed = dict(zip(floats, leaves, strict=True))
-        current = [changed.get(i, leaf) for i, (_, leaf) in enumerate(located)]
-        result = f(*jax.tree.unflatten(structure, current))
-        outputs = filter(is_float, map(jnp.asarray, jax.tree.leaves(result)))
-        return sum(
-            (jnp.sum(y * abs(_weights(y, i))) for i, y in enumerate(outputs)), jnp.asarray(0.0)
-        )
-
-    names = [f"args{jax.tree_util.keystr(located[i][0])}" for i in floats]
-    return names, list(floats.values()), total
 
 
 def _differ(a: Any, b: Any, scale: Any) -> Any:
@@ -132,7 +100,7 @@ class _Line:
     def __init__(self, total: Any, leaves: Leaves, index: int) -> None:
         self.start = np.asarray(leaves[index])
         self.at = lambda leaf: total([*leaves[:index], jnp.asarray(leaf), *leaves[index + 1 :]])
-        self.direction = _weights(self.start, index)
+        self.direction = weights(self.start, index)
 
 
 def _compare_forward_mode(line: _Line, name: str, gradient: Array, notes: list[str]) -> list[str]:

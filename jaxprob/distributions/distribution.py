@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob._arrays import Shape, as_shape
-from jaxprob._parameters import Parametrised
+from jaxprob._parameters import Parametrised, any_over_last
 from jaxprob.constraints import Constraint
 from jaxprob.distributions import edges, guards, tails
 
@@ -79,6 +79,19 @@ class Distribution(Parametrised):
         [ -2. -inf]
         """
         raise self._lacks("log_prob")
+
+    def marginal_log_prob(self, x: Any, observed: Any) -> Array:
+        """The log density of the elements of x where `observed` is true, the rest integrated out.
+
+        `observed` broadcasts against x, and what x holds in a gap does not matter. An event with
+        nothing observed scores 0. Gaps inside an event need a Gaussian or a time-series family,
+        or a combinator of such. For the others they are an error, or NaN if `observed` is traced.
+
+        >>> d = jp.MultivariateNormal([0, 1], covariance_matrix=[[1, 0.5], [0.5, 2]])
+        >>> print(f"{d.marginal_log_prob([0, jnp.nan], [True, False]):.4f}")
+        -0.9189
+        """
+        return self.log_prob(x)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         """Independent draws, of shape `shape + batch_shape + event_shape`.
@@ -201,6 +214,20 @@ class Distribution(Parametrised):
         names = {"log_prob", "support", "_log_prob_of_unconstrained"}
         owner = next(cls for cls in type(self).__mro__ if names & vars(cls).keys())
         return owner is not Distribution and "_log_prob_of_unconstrained" in vars(owner)
+
+    @property
+    def _gap_ndim(self) -> int:
+        """How many of an event's last axes can only be missing as a whole."""
+        return 0 if self._defines("marginal_log_prob") else len(self.event_shape)
+
+    @property
+    def _masked_out(self) -> Array | None:
+        """The elements of a draw that `log_prob` never looks at, if there can be any."""
+        return None
+
+    def _is_valid_where(self, observed: Array) -> Array:
+        """`_is_valid`, for the parameters that the observed elements depend on."""
+        return self._is_valid() | ~any_over_last(observed, len(self.event_shape))
 
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Distribution, method)

@@ -20,7 +20,7 @@ from jaxprob._arrays import (
     is_float,
     working_dtype,
 )
-from jaxprob._parameters import all_over_last
+from jaxprob._parameters import all_over_last, any_over_last
 
 if TYPE_CHECKING:
     from jaxprob.distributions.distribution import Distribution
@@ -32,63 +32,98 @@ def precision(d: "Distribution", *values: Any) -> DType:
     return float_dtype(*jax.tree.leaves(d), *values)
 
 
-def _promote(tree: Any, dtype: DType) -> Any:
+def promote(tree: Any, dtype: DType) -> Any:
     working = working_dtype(dtype)
     return jax.tree.map(lambda leaf: leaf.astype(working) if is_float(leaf) else leaf, tree)
 
 
-def _nan_unless(valid: Array, result: Array, dtype: DType) -> Array:
+def nan_unless(valid: Array, result: Array, dtype: DType) -> Array:
     """Multiplying, unlike selecting, makes the derivatives NaN along with the value."""
     return (result * jnp.where(valid, 1.0, jnp.nan)).astype(dtype)
 
 
-def _per_element(flags: Array, ndim: int) -> Array:
+def with_event_axes(flags: Array, ndim: int) -> Array:
     return flags.reshape(flags.shape + (1,) * ndim)
 
 
-def find_outside(d: "Distribution", x: Array) -> Array:
-    """Which events of `x` lie outside the support. NaN is not known to."""
+def find_outside(d: "Distribution", x: Array, gaps: Array | None = None) -> Array:
+    """Which events of `x` lie outside the support. NaN is not known to, and gaps do not count."""
     support, ndim = jax.lax.stop_gradient(d.support), len(d.event_shape)
-    inside = all_over_last(support.contains(jax.lax.stop_gradient(x)), ndim - support.event_ndim)
-    return ~inside & all_over_last(~jnp.isnan(x), ndim)
+    inside = support.contains(jax.lax.stop_gradient(x))
+    for ignored in _ignored(d, gaps):
+        inside |= all_over_last(ignored, support.event_ndim)
+    return ~all_over_last(inside, ndim - support.event_ndim) & _has_no_nan(d, x, gaps)
+
+
+def _ignored(d: "Distribution", gaps: Array | None) -> list[Array]:
+    return [flags for flags in (gaps, d._masked_out) if flags is not None]
+
+
+def _has_no_nan(d: "Distribution", x: Array, gaps: Array | None = None) -> Array:
+    fine = functools.reduce(jnp.logical_or, _ignored(d, gaps), ~jnp.isnan(x))
+    return all_over_last(fine, len(d.event_shape))
+
+
+def find_partial_gaps(observed: Any, ndim: int) -> Any:
+    """Where the last `ndim` axes are neither all observed nor all missing."""
+    return any_over_last(observed, ndim) & ~all_over_last(observed, ndim)
 
 
 def move_inside(d: "Distribution", x: Array, outside: Array) -> Array:
     """Replace the flagged events by a point at which the formulas and their slopes are finite."""
-    stand_in = jax.lax.stop_gradient(d.support)._some_member(x).astype(x.dtype)
-    return jnp.where(_per_element(outside, len(d.event_shape)), stand_in, x)
+    return _replace_by_member(d, x, with_event_axes(outside, len(d.event_shape)))
+
+
+def _replace_by_member(d: "Distribution", x: Array, flags: Array) -> Array:
+    return jnp.where(flags, jax.lax.stop_gradient(d.support)._some_member(x).astype(x.dtype), x)
 
 
 def keep_inside(d: "Distribution", x: Array) -> Array:
     """Move continuous values that have rounded onto an edge just inside, and keep their slopes."""
     support, fixed = jax.lax.stop_gradient((d.support, x))
-    return _as_if(x, support._keep_inside(fixed))
+    return as_if(x, support._keep_inside(fixed))
 
 
 @functools.partial(jax.jit, inline=True)
 def log_prob_of_unconstrained(d: "Distribution", z: Array) -> Array:
     """The guarded form of `Distribution._log_prob_of_unconstrained`."""
     dtype = working_dtype(precision(d, z))
-    result = _promote(d, dtype)._log_prob_of_unconstrained(z.astype(dtype))
-    return _nan_unless(d._is_valid(), result, dtype)
+    result = promote(d, dtype)._log_prob_of_unconstrained(z.astype(dtype))
+    return nan_unless(d._is_valid(), result, dtype)
 
 
 def log_prob(formula: Formula, dtype: DType, d: "Distribution", x: Array) -> Array:
     # The checks see the precision in which values came, and allow for its rounding.
-    valid, d = d._is_valid(), _promote(d, dtype)
+    valid, d = d._is_valid(), promote(d, dtype)
     outside = find_outside(d, x)
     x = x.astype(working_dtype(dtype))
     result = formula(d, move_inside(d, x, outside))
     shape = np.broadcast_shapes(x.shape[: x.ndim - len(d.event_shape)], d.batch_shape)
     result = _fit(result, shape, d, formula)
     result = jnp.where(outside | (result == -jnp.inf), -jnp.inf, result)
-    return _nan_unless(valid & all_over_last(~jnp.isnan(x), len(d.event_shape)), result, dtype)
+    return nan_unless(valid & _has_no_nan(d, x), result, dtype)
+
+
+def marginal_log_prob(
+    formula: Formula, dtype: DType, d: "Distribution", x: Array, observed: Array
+) -> Array:
+    ndim = len(d.event_shape)
+    observed = jnp.broadcast_to(observed, np.broadcast_shapes(observed.shape, d.event_shape))
+    partial = any_over_last(find_partial_gaps(observed, d._gap_ndim), ndim - d._gap_ndim)
+    valid = d._is_valid_where(observed) & _has_no_nan(d, x, ~observed) & ~partial
+    d, outside = promote(d, dtype), find_outside(d, x, ~observed)
+    x = x.astype(working_dtype(dtype))
+    x = _replace_by_member(d, x, ~observed | with_event_axes(outside, ndim))
+    shape = np.broadcast_shapes(valid.shape, d.batch_shape)
+    result = _fit(formula(d, x, observed), shape, d, formula)
+    result = jnp.where(outside | (result == -jnp.inf), -jnp.inf, result)
+    return nan_unless(valid, jnp.where(any_over_last(observed, ndim), result, 0), dtype)
 
 
 def tail(
     formula: Formula, dtype: DType, at_low: float, at_high: float, d: "Distribution", x: Array
 ) -> Array:
-    valid, d, x = d._is_valid(), _promote(d, dtype), x.astype(working_dtype(dtype))
+    valid, d, x = d._is_valid(), promote(d, dtype), x.astype(working_dtype(dtype))
     low, high = jax.lax.stop_gradient(d.support)._bounds()
     if d.support.is_discrete:
         x = jnp.floor(x)
@@ -100,7 +135,7 @@ def tail(
 
 
 def quantile(formula: Formula, dtype: DType, upper: bool, d: "Distribution", q: Array) -> Array:
-    valid, d, q = d._is_valid(), _promote(d, dtype), q.astype(working_dtype(dtype))
+    valid, d, q = d._is_valid(), promote(d, dtype), q.astype(working_dtype(dtype))
     low, high = d.support._bounds()
     at_zero, at_one = (high, low) if upper else (low, high)
     result = formula(d, jnp.where((q <= 0) | (q >= 1), 0.5, q))
@@ -110,26 +145,26 @@ def quantile(formula: Formula, dtype: DType, upper: bool, d: "Distribution", q: 
 
 def between(formula: Formula, dtype: DType, d: "Distribution", low: Array, high: Array) -> Array:
     low, high = jnp.broadcast_arrays(*(x.astype(working_dtype(dtype)) for x in (low, high)))
-    result = formula(_promote(d, dtype), low, high)
+    result = formula(promote(d, dtype), low, high)
     return _finish_scalar(result, d._is_valid() & ~jnp.isnan(high), d, dtype, low)
 
 
 def _finish_scalar(result: Array, valid: Array, d: "Distribution", dtype: DType, x: Array) -> Array:
     result = jnp.broadcast_to(result, np.broadcast_shapes(x.shape, d.batch_shape))
-    return _nan_unless(valid & ~jnp.isnan(x), result, dtype)
+    return nan_unless(valid & ~jnp.isnan(x), result, dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
 def statistic(formula: Formula, per_element: bool, d: "Distribution") -> Array:
     event, dtype = d.event_shape if per_element else (), precision(d)
-    result = _fit(formula(_promote(d, dtype)), d.batch_shape + event, d, formula)
-    return _finish_values(result, _per_element(d._is_valid(), len(event)), dtype)
+    result = _fit(formula(promote(d, dtype)), d.batch_shape + event, d, formula)
+    return finish_values(result, with_event_axes(d._is_valid(), len(event)), dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), inline=True)
 def sample(formula: Formula, shape: Shape, d: "Distribution", key: Array) -> Any:
     valid, dtype = d._is_valid(), precision(d)
-    d = _promote(_with_valid_parameters(d), dtype)
+    d = promote(_with_valid_parameters(d), dtype)
     result = formula(d, key, shape)
     x, log_prob = result if isinstance(result, tuple) else (result, None)
     if x.shape != d._draw_shape(shape):
@@ -139,14 +174,14 @@ def sample(formula: Formula, shape: Shape, d: "Distribution", key: Array) -> Any
         )
     if not d.support.is_discrete:
         x = keep_inside(d, x.astype(dtype))
-    x = _finish_values(x, _per_element(valid, len(d.event_shape)), dtype)
+    x = finish_values(x, with_event_axes(valid, len(d.event_shape)), dtype)
     if log_prob is None:
         return x
-    return x, _nan_unless(valid, jnp.broadcast_to(log_prob, shape + d.batch_shape), dtype)
+    return x, nan_unless(valid, jnp.broadcast_to(log_prob, shape + d.batch_shape), dtype)
 
 
-def _finish_values(x: Array, valid: Array, dtype: DType) -> Array:
-    return _nan_unless(valid, x, dtype) if is_float(x) else jnp.where(valid, x.astype(int), -1)
+def finish_values(x: Array, valid: Array, dtype: DType) -> Array:
+    return nan_unless(valid, x, dtype) if is_float(x) else jnp.where(valid, x.astype(int), -1)
 
 
 def _fit(result: Any, shape: Shape, d: "Distribution", formula: Formula) -> Array:
@@ -164,16 +199,16 @@ def _with_valid_parameters(d: "Distribution") -> "Distribution":
     for name, array, constraint in list(d._constrained()):
         if not callable(d._declared[name].constraint):
             fixed = jax.lax.stop_gradient(array)
-            valid = _per_element(constraint.contains(fixed), constraint.event_ndim)
+            valid = with_event_axes(constraint.contains(fixed), constraint.event_ndim)
             stand_in = jnp.where(valid, fixed, constraint._some_member(fixed))
-            d = d._with(**{name: _as_if(array, stand_in)})
+            d = d._with(**{name: as_if(array, stand_in)})
     return d
 
 
 @jax.custom_jvp
-def _as_if(x: Array, value: Array) -> Array:
+def as_if(x: Array, value: Array) -> Array:
     """`value`, with the derivatives of `x`."""
     return value.astype(x.dtype)
 
 
-_as_if.defjvp(lambda primals, tangents: (_as_if(*primals), tangents[0]))
+as_if.defjvp(lambda primals, tangents: (as_if(*primals), tangents[0]))

@@ -15,10 +15,13 @@ from jax import Array
 
 from jaxprob._arrays import (
     DType,
+    Shape,
+    as_flags,
     as_key,
     as_shape,
     float_dtype,
     insists_on_dtype,
+    is_traced,
     read,
     to_device,
     working_dtype,
@@ -52,7 +55,7 @@ def _of_points(evaluate: Callable[..., Array], *extra: Any) -> Callable[[Formula
             if evaluate is not edges.log_prob and self.event_shape != ():
                 raise self._lacks(f"{formula.__name__}, since its values are not scalars")
             dtype = edges.precision(self, *(x for _, x in given))
-            points = (_as_point(self, x, name, dtype) for name, x in given)
+            points = (as_point(self, x, name, dtype) for name, x in given)
             return compiled(formula, dtype, *extra, self, *points)
 
         return method
@@ -60,7 +63,34 @@ def _of_points(evaluate: Callable[..., Array], *extra: Any) -> Callable[[Formula
     return guard
 
 
-def _as_point(d: "Distribution", value: Any, name: str, dtype: DType) -> Array:
+def _of_gaps(formula: Formula) -> Formula:
+    def method(self: "Distribution", x: Any, observed: Any) -> Array:
+        dtype = edges.precision(self, x)
+        x = as_point(self, x, "x", dtype)
+        return _marginal(formula, dtype, self, x, as_observed(self, observed, x.shape))
+
+    return method
+
+
+_marginal = jax.jit(edges.marginal_log_prob, static_argnums=(0, 1), inline=True)
+
+
+def as_observed(d: "Distribution", observed: Any, shape: Shape) -> Array:
+    """Flags for the elements of an array of this shape, in a pattern that `d` can integrate out."""
+    flags = as_flags(observed, "observed")
+    try:
+        np.broadcast_shapes(flags.shape, shape, d._draw_shape(()))
+    except ValueError:
+        raise ValueError(
+            f"observed has shape {flags.shape}, but must broadcast with x's shape, {shape}, and"
+            f" with that of a draw, {d._draw_shape(())}."
+        ) from None
+    if not is_traced(flags) and edges.find_partial_gaps(np.asarray(flags), d._gap_ndim).any():
+        raise d._lacks("a value with only some of its elements observed")
+    return to_device(flags)
+
+
+def as_point(d: "Distribution", value: Any, name: str, dtype: DType) -> Array:
     x, event, batch = read(value, name), d.event_shape, d.batch_shape
     leading = x.shape[: max(x.ndim - len(event), 0)]
     clash = any(
@@ -92,6 +122,7 @@ def _of_nothing(formula: Formula, per_element: bool = True) -> Formula:
 
 _GUARDS: dict[str, Callable[[Formula], Formula]] = {
     "log_prob": _of_points(edges.log_prob),
+    "marginal_log_prob": _of_gaps,
     "cdf": _of_points(edges.tail, 0.0, 1.0),
     "sf": _of_points(edges.tail, 1.0, 0.0),
     "log_cdf": _of_points(edges.tail, -np.inf, 0.0),

@@ -4,10 +4,11 @@ import numbers
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import as_data
+from jaxprob._arrays import as_data, has_gaps
 from jaxprob._pytree import Pytree, static
 
 
@@ -31,6 +32,10 @@ class Arguments(Pytree):
             else:
                 others.append((position, type(value), _hashable(value, name)))
         return cls(tuple(arrays), tuple(names), tuple(others), structure)
+
+    def with_gaps_traced(self) -> "Arguments":
+        """Inside a trace, turn the arrays that hold NaN into tracers."""
+        return self._with(arrays=tuple(jnp.copy(x) if has_gaps(x) else x for x in self.arrays))
 
     def unpack(self) -> dict[str, Any]:
         leaves = list(self.arrays)

@@ -9,7 +9,8 @@ from jax import Array
 from jaxprob._arrays import describe_first
 from jaxprob._parameters import require_member
 from jaxprob._staging import call_traced
-from jaxprob.models.site import Variable, log_terms
+from jaxprob.debug import explain_nan
+from jaxprob.models.trace import Variable, add_terms, log_terms
 
 if TYPE_CHECKING:
     from jaxprob.models.potential import Potential
@@ -27,14 +28,25 @@ def no_start_error(U: "Potential", candidates: Any, from_init: bool = False) -> 
         and (gaps := np.isnan(np.asarray(array))).any()
     )
     advice = "Choose another init=, or mend" if from_init else "Pass a valid init=, or mend"
+    fault, position = _find_fault(U, candidates)
     return ValueError(
-        f"{place}. {_find_fault(U, candidates)}{with_gaps} {advice} the model or data."
+        f"{place}. {fault}{with_gaps} {advice} the model or data.{_explain(U, position)}"
     )
 
 
-def _find_fault(U: "Potential", candidates: Any) -> str:
+def _explain(U: "Potential", position: Any) -> str:
+    """The operation behind the fault, if it is in the user's own code."""
+    if position is None:
+        return ""
+    report = explain_nan(lambda z: add_terms(U._terms(z)), U._packing.unpack(np.asarray(position)))
+    return "" if report.ok or report.location is None else f"\n{report}"
+
+
+def _find_fault(U: "Potential", candidates: Any) -> tuple[str, Any]:
+    """In words, and with the candidate at which it shows."""
+
     def totals(U: "Potential", position: Array) -> dict[str, Array]:
-        trace, _ = U._run(U._packing.unpack(position))
+        trace = U._run(U._packing.unpack(position))
         return {name: term.sum() for name, term in log_terms(trace).items()}
 
     def all_totals(U: "Potential", candidates: Array) -> dict[str, Array]:
@@ -43,15 +55,20 @@ def _find_fault(U: "Potential", candidates: Any) -> str:
     z = U._packing.unpack(np.asarray(candidates))
     for name in U.model._outline().of_kind("unknown"):
         if not np.isfinite(z[name]).reshape(len(candidates), -1).all(1).any():
-            return f"The value of {name!r} must lie strictly inside its support, and does not."
+            return (
+                f"The value of {name!r} must lie strictly inside its support, and does not.",
+                None,
+            )
     by_site = call_traced(all_totals, U, candidates)
     names = list(U.model._outline().of_kind("unknown", "observed", "factor"))
     failed = ~np.isfinite([np.asarray(by_site[name]) for name in names])
     if not failed.any(0).all():
-        return _describe_gradient(U, candidates[failed.any(0).argmin()])
+        position = candidates[failed.any(0).argmin()]
+        return _describe_gradient(U, position), position
     # A site that fails everywhere is the cause. Of several, the first may have broken the rest.
     culprit = failed.sum(1).argmax()
-    return _describe_site(U, names[culprit], candidates[failed[culprit].argmax()])
+    position = candidates[failed[culprit].argmax()]
+    return _describe_site(U, names[culprit], position), position
 
 
 def _describe_gradient(U: "Potential", position: Any) -> str:
@@ -60,13 +77,14 @@ def _describe_gradient(U: "Potential", position: Any) -> str:
     return (
         f"The density is finite, but its gradient for {', '.join(map(repr, names))} is not. The"
         " usual cause is a root, a logarithm or a division at 0, even in an element that is then"
-        " discarded: see jp.safe."
+        " discarded: see jp.safe, and"
+        " @jp.model(exclude_unused=True)."
     )
 
 
 def _describe_site(U: "Potential", name: str, position: Any) -> str:
     def inspect_site(U: "Potential", position: Array) -> tuple[Any, Array, Array]:
-        entry = U._run(U._packing.unpack(position))[0][name]
+        entry = U._run(U._packing.unpack(position))[name]
         d = entry.distribution if isinstance(entry, Variable) else None
         return d, entry.value, log_terms({name: entry})[name]
 

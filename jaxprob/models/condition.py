@@ -4,15 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from jaxprob._arrays import as_data, describe_first, is_traced
+from jaxprob._arrays import describe_first, has_gaps
+from jaxprob.distributions.edges import find_partial_gaps
 from jaxprob.models.model import Model, require_model
+from jaxprob.models.observations import Missing, as_observation
+from jaxprob.models.outline import SiteInfo
 
 
 def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
     """The model with some sites observed: its density is p(unknowns, data), as a posterior's is.
 
     Observations come by keyword, as a mapping, or as a data frame, whose other columns are
-    ignored. Each has its site's shape, or extra leading axes for independent repeats.
+    ignored. Each has its site's shape, or extra leading axes for independent repeats. Data with
+    gaps goes through `jp.missing` or `jp.impute`.
 
     >>> @jp.model
     ... def coin(site):
@@ -30,17 +34,17 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
         raise TypeError(
             f"Observations must be named, as in condition(model, y=y), but got {data!r:.80}."
         ) from None
-    arrays = {name: as_data(value, f"The observation of {name!r}") for name, value in given.items()}
-    for name, array in arrays.items():
-        _refuse_gaps(name, array)
-
+    arrays = {name: as_observation(name, value) for name, value in given.items()}
     posterior = model._with(observed=model.observed | arrays)
     sites = posterior._outline().sites
     seen = {name for name, info in sites.items() if info.kind == "observed"} - set(model.observed)
     if not seen >= set(arrays):
         model._outline().check_names(arrays, "condition", "unknown")
-    for name, array in posterior.observed.items():
-        sites[name].require_in_support(f"The observation of {name!r}", array)
+    for name, observation in posterior.observed.items():
+        values = observation.values
+        if isinstance(observation, Missing):
+            _refuse_partial_gaps(name, values, sites[name])
+        sites[name].require_in_support(f"The observation of {name!r}", values, allow_gaps=True)
     return posterior
 
 
@@ -52,9 +56,12 @@ def _columns_that_are_sites(model: Model, frame: Any) -> dict[str, Any]:
     return columns
 
 
-def _refuse_gaps(name: str, array: Any) -> None:
-    if not is_traced(array) and (gaps := np.isnan(np.asarray(array))).any():
+def _refuse_partial_gaps(name: str, values: Any, info: SiteInfo) -> None:
+    if not has_gaps(values):
+        return
+    if (partial := find_partial_gaps(~np.isnan(np.asarray(values)), info.gap_ndim)).any():
         raise ValueError(
-            f"The observation of {name!r} has a gap: {describe_first(array, gaps)}. Drop those rows"
-            " from the observation and from the model's arguments."
+            f"The observation of {name!r} has a gap inside an event,"
+            f" {describe_first(values, partial, info.gap_ndim)}, which {info.family} cannot"
+            " integrate out. Mark the whole event as missing."
         )

@@ -5,40 +5,48 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, Generic, ParamSpec
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob import safe
 from jaxprob._arrays import Shape, as_key, as_shape
 from jaxprob._pytree import static
 from jaxprob._staging import call_traced
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, move_inside
+from jaxprob.models import imputation
 from jaxprob.models.arguments import Arguments
 from jaxprob.models.batching import map_in_blocks, map_over_values
+from jaxprob.models.observations import Imputed, Missing, Observation
 from jaxprob.models.outline import Outline, SiteInfo
-from jaxprob.models.site import (
-    Chooser,
-    Site,
-    Trace,
-    as_site_value,
-    join_terms,
-    kept_values,
-    log_terms,
-)
+from jaxprob.models.site import Chooser, Given, Request, Site, as_site_value
+from jaxprob.models.trace import Trace, join_terms, kept_values, log_terms, notes
 
 P = ParamSpec("P")
+T = TypeVar("T")
 
 
-def model(function: Callable[Concatenate[Site, P], object]) -> "ModelFunction[P]":
+@overload
+def model(
+    function: Callable[Concatenate[Site, P], object], *, exclude_unused: bool = False
+) -> "ModelFunction[P]": ...
+@overload
+def model(
+    *, exclude_unused: bool = False
+) -> Callable[[Callable[Concatenate[Site, P], object]], "ModelFunction[P]"]: ...
+def model(function: Any = ..., *, exclude_unused: bool = False) -> Any:
     """Turn `function(site, ...)` into one that takes the other arguments and returns a `Model`.
 
     The joint log density is the sum of each site's, given those before it, and of the factors.
     Arrays, floats and lists of numbers among the arguments become leaves of the model; ints,
     bools, strings and functions are static.
+
+    With `@jp.model(exclude_unused=True)`, the density is differentiated through
+    `jp.safe.exclude_unused`, so what the function discards cannot spoil its gradient.
 
     >>> @jp.model
     ... def line(site, x):
@@ -48,19 +56,24 @@ def model(function: Callable[Concatenate[Site, P], object]) -> "ModelFunction[P]
     >>> values["y"].shape, line([1, 2, 3]).log_prob(values).shape
     ((500, 3), (500,))
     """
-    return ModelFunction(function)
+    if function is ...:
+        return functools.partial(ModelFunction, exclude_unused=exclude_unused)
+    return ModelFunction(function, exclude_unused)
 
 
 class ModelFunction(Generic[P]):
     """What `@jp.model` returns."""
 
-    def __init__(self, function: Callable[Concatenate[Site, P], object]) -> None:
+    def __init__(
+        self, function: Callable[Concatenate[Site, P], object], exclude_unused: bool = False
+    ) -> None:
         if not callable(function) or not inspect.signature(function).parameters:
             raise TypeError(
                 f"A model must be a function whose first argument is site: {function!r}."
             )
         functools.update_wrapper(self, function, updated=())
         self.function, self.name = function, getattr(function, "__name__", "model")
+        self.excludes_unused = bool(exclude_unused)
         signature = inspect.signature(function)
         first, *rest = signature.parameters.values()
         kept = [first, *rest] if first.kind is first.VAR_POSITIONAL else rest
@@ -80,10 +93,13 @@ class ModelFunction(Generic[P]):
         function(site, *bound.args, **bound.kwargs)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ModelFunction) and self.function == other.function
+        return isinstance(other, ModelFunction) and self._recipe() == other._recipe()
 
     def __hash__(self) -> int:
-        return hash(self.function)
+        return hash(self._recipe())
+
+    def _recipe(self) -> tuple[Any, bool]:
+        return self.function, self.excludes_unused
 
     def __reduce__(self) -> Any:
         """A decorated function has taken over the plain one's name, so it is pickled by that."""
@@ -92,7 +108,7 @@ class ModelFunction(Generic[P]):
         found = functools.reduce(
             lambda node, name: getattr(node, name, None), path.split("."), owner
         )
-        return path if found is self else (ModelFunction, (self.function,))
+        return path if found is self else (ModelFunction, self._recipe())
 
 
 class Model(Distribution, guarded=False):
@@ -100,7 +116,7 @@ class Model(Distribution, guarded=False):
 
     function: ModelFunction[...] = static()
     arguments: Arguments
-    observed: dict[str, Array]
+    observed: dict[str, Observation]
 
     @property
     def batch_shape(self) -> Shape:
@@ -149,42 +165,70 @@ class Model(Distribution, guarded=False):
         given = f" given {', '.join(self.observed)}" if self.observed else ""
         return f"<model {self.function.name}{given}>"
 
-    def _run(self, choose: Chooser) -> Trace:
+    def _run(
+        self, choose: Chooser, values: Mapping[str, Array] = {}, z: Mapping[str, Array] = {}
+    ) -> Trace:
+        """One run, in which `choose` is handed the `values` and `z` of each site that has them."""
+        given = {name: Given(None, values.get(name), z.get(name)) for name in {*values, *z}}
+        for name, data in self.observed.items():
+            given[name] = Given(data._with(positions=None) if isinstance(data, Imputed) else data)
+        imputed = imputation.imputations(self.observed)
+        for name in imputed.keys() & given.keys():
+            given[name] = Given(None, *imputation.spread(imputed[name], *given[name][1:]))
         trace: Trace = {}
-        self.function.run(Site(trace, choose, self.observed), self.arguments)
-        return trace
+        self.function.run(Site(trace, choose, dict(sorted(given.items()))), self.arguments)
+        return trace | {n: imputation.cut(imputed[n], trace[n]) for n in imputed if n in trace}
 
     def _run_at(self, values: Mapping[str, Array]) -> Trace:
-        return self._run(lambda name, d, shape: as_site_value(values[name], d))
+        return self._run(lambda r: (as_site_value(r.given.value, r.distribution), None), values)
 
     def _outline(self) -> Outline:
-        return Outline.of(self._run)
+        def run(choose: Chooser) -> Trace:
+            if not self._excludes_unused:
+                return self._run(choose)
+            # Traced, an argument's gaps are no error, and do no harm where they are discarded.
+            return self._with(arguments=self.arguments.with_gaps_traced())._run(choose)
+
+        return Outline.of(run)
+
+    @property
+    def _excludes_unused(self) -> bool:
+        has_gaps = any(isinstance(data, Missing) for data in self.observed.values())
+        return has_gaps or self.function.excludes_unused
+
+    def _scored(self, score: Callable[[], T]) -> T:
+        """`score()`, which runs the model, to be differentiated as this model asks."""
+        return safe.exclude_unused(score)() if self._excludes_unused else score()
 
     def _log_joint(self, values: Mapping[str, Array]) -> Array:
-        outside = []
-
         # Later sites see a valid stand-in, so that they put no NaN into the gradient.
-        def choose(name: str, d: Distribution, shape: Shape) -> Array:
-            value = as_site_value(values[name], d)
-            outside.append(find_outside(d, value) & d._is_valid())
-            return move_inside(d, value, outside[-1])
+        def choose(request: Request) -> tuple[Array, Array]:
+            d = request.distribution
+            value = as_site_value(request.given.value, d)
+            outside = find_outside(d, value) & d._is_valid()
+            return move_inside(d, value, outside), jnp.where(outside, -jnp.inf, 0.0)
 
-        terms = list(log_terms(self._run(choose)).values())
-        return join_terms(terms + [jnp.where(flags, -jnp.inf, 0.0) for flags in outside])
+        def terms() -> list[Array]:
+            trace = self._run(choose, values)
+            return [*log_terms(trace).values(), *notes(trace).values()]
+
+        return join_terms(self._scored(terms))
 
     def _draw(
         self, key: Array, given: Mapping[str, Array], repeats: Mapping[str, Shape] = {}
     ) -> dict[str, Array]:
         """Draw the sites that are not `given`. `repeats` has the shapes of those that repeat."""
 
-        def choose(name: str, d: Distribution, shape: Shape) -> Array:
-            if name in given:
-                return as_site_value(given[name], d)
+        def choose(request: Request) -> tuple[Array, None]:
+            name, d, shape, known, steps = request
+            if known.value is not None:
+                return as_site_value(known.value, d), None
             if name in repeats:
-                shape = repeats[name][: len(repeats[name]) - len(d._draw_shape(()))]
-            return d.sample(_site_key(key, name), shape)
+                shape = repeats[name][len(steps) : len(repeats[name]) - len(d._draw_shape(()))]
+            own_key = functools.reduce(jax.random.fold_in, steps, _site_key(key, name))
+            return d.sample(own_key, shape), None
 
-        return kept_values(self._run(choose))
+        return kept_values(self._run(choose, given))
 
 
 def require_model(value: Any, name: str) -> None:

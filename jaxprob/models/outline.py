@@ -13,8 +13,8 @@ from jaxprob._arrays import DType, Shape, is_traced
 from jaxprob._parameters import require_member
 from jaxprob.constraints import Constraint
 from jaxprob.distributions.continuous.flat import Flat
-from jaxprob.distributions.distribution import Distribution
-from jaxprob.models.site import Chooser, Entry, Record, Trace, Variable
+from jaxprob.models.site import Chooser, Request
+from jaxprob.models.trace import Entry, Record, Trace, Variable
 
 Kind = Literal["unknown", "observed", "record", "factor"]
 
@@ -30,10 +30,12 @@ class SiteInfo:
     reparameterized: bool = False
     fixed_support: Constraint | None = None  # if it depends on no site, and is concrete
     unconstrained_shape: Shape | None = None  # if it is a continuous unknown
+    gap_ndim: int = 0  # how many of the last axes can only be missing as a whole
 
-    def require_in_support(self, what: str, value: Array) -> None:
+    def require_in_support(self, what: str, value: Array, allow_gaps: bool = False) -> None:
         if self.fixed_support is not None:
-            require_member(what, value, self.fixed_support, f" (the support of {self.family})")
+            why = f" (the support of {self.family})"
+            require_member(what, value, self.fixed_support, why, allow_gaps)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +47,10 @@ class Outline:
         """Trace one run. The model's arguments stay concrete, so their validity is checked."""
         sites: dict[str, SiteInfo] = {}
 
-        def placeholder(name: str, d: Distribution, shape: Shape) -> Array:
-            return jnp.zeros(d._draw_shape(shape), int if d.support.is_discrete else d._dtype)
+        def placeholder(request: Request) -> tuple[Array, None]:
+            d = request.distribution
+            dtype = int if d.support.is_discrete else d._dtype
+            return jnp.zeros(d._draw_shape(request.shape), dtype), None
 
         def describe() -> None:
             sites.update((name, _describe(entry)) for name, entry in run(placeholder).items())
@@ -111,8 +115,9 @@ def _describe(entry: Entry) -> SiteInfo:
         is_discrete=support.is_discrete,
         is_improper=_is_improper(d),
         reparameterized=d.reparameterized,
-        fixed_support=None if is_traced(support) else support,
+        fixed_support=None if is_traced(support) or d._masked_out is not None else support,
         unconstrained_shape=support.bijector()._inverse_shape(shape) if free else None,
+        gap_ndim=d._gap_ndim,
     )
 
 

@@ -28,7 +28,8 @@ class Packing(NamedTuple):
             if info.unconstrained_shape is None:
                 raise ValueError(
                     f"Site {name!r} is a discrete unknown ({info.family}), which gradients cannot"
-                    " move. Observe it with jp.condition, or sum it out, as jp.Mixture does."
+                    " move. Observe it with jp.condition, or sum it out, as jp.Mixture and"
+                    " jp.HiddenMarkov do."
                 )
             shapes.append(info.unconstrained_shape)
         dtypes = tuple(working_dtype(info.dtype) for info in unknowns.values())

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import Shape, as_data, as_key, is_traced
+from jaxprob._arrays import as_data, as_key, is_traced
 from jaxprob._pytree import Pytree, static
 from jaxprob._staging import call_traced
 from jaxprob.distributions.distribution import Distribution
@@ -18,16 +18,17 @@ from jaxprob.models.blame import no_start_error
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
 from jaxprob.models.packing import Packing
-from jaxprob.models.site import (
+from jaxprob.models.site import Request, as_site_value
+from jaxprob.models.targets import Naming, as_model
+from jaxprob.models.trace import (
     Trace,
     Variable,
     add_terms,
-    as_site_value,
     join_terms,
     kept_values,
     log_terms,
+    notes,
 )
-from jaxprob.models.targets import Naming, as_model
 
 
 def potential(target: Any) -> "Potential":
@@ -114,48 +115,39 @@ class Potential(Pytree):
                 )
         return self._packing.pack(sites)
 
-    def _run(self, z: Mapping[str, Array]) -> tuple[Trace, dict[str, Array]]:
-        log_dets = {}
+    def _run(self, z: Mapping[str, Array]) -> Trace:
+        """A run whose notes are the log determinants."""
 
-        def choose(name: str, d: Distribution, shape: Shape) -> Array:
-            value, log_dets[name] = d.support.bijector().forward_and_log_det(z[name])
-            return value
+        def choose(request: Request) -> tuple[Array, Array]:
+            return request.distribution.support.bijector().forward_and_log_det(request.given.z)
 
-        return self.model._run(choose), log_dets
+        return self.model._run(choose, z=z)
 
     def _terms(self, z: Mapping[str, Array]) -> list[Array]:
-        trace, log_dets = self._run(z)
-        families = {name: e.distribution for name, e in trace.items() if isinstance(e, Variable)}
-        exact = {
-            name: log_prob_of_unconstrained(families[name], value)
-            for name, value in z.items()
-            if families[name]._scores_unconstrained
-        }
-        others = log_terms({name: entry for name, entry in trace.items() if name not in exact})
-        return [*exact.values(), *others.values(), *log_dets.values()]
+        return self.model._scored(lambda: _terms_of(self._run(z), z))
 
     def _constrain(self, z: Mapping[str, Array]) -> Any:
-        def choose(name: str, d: Distribution, shape: Shape) -> Array:
-            return keep_inside(d, d.support.bijector().forward(z[name]))
+        def choose(request: Request) -> tuple[Array, None]:
+            d = request.distribution
+            return keep_inside(d, d.support.bijector().forward(request.given.z)), None
 
-        return self._naming.from_sites(kept_values(self.model._run(choose)))
+        return self._naming.from_sites(kept_values(self.model._run(choose, z=z)))
 
     def _unconstrain(
         self, values: Mapping[str, Array], z: Mapping[str, Array] = {}
     ) -> dict[str, Array]:
         """The z of `values`. Sites that they lack are taken from the given `z`."""
-        result = dict(z)
 
-        def choose(name: str, d: Distribution, shape: Shape) -> Array:
-            if name not in values:
-                return d.support.bijector().forward(z[name])
-            value = as_site_value(values[name], d)
-            outside = find_outside(d, value)
-            result[name] = d.support.bijector().inverse(value) * _nan_where(outside, d)
-            return value
+        def choose(request: Request) -> tuple[Array, Array]:
+            d, given = request.distribution, request.given
+            if given.value is None:
+                return d.support.bijector().forward(given.z), given.z
+            value = as_site_value(given.value, d)
+            return value, d.support.bijector().inverse(value) * _nan_where(
+                find_outside(d, value), d
+            )
 
-        self.model._run(choose)
-        return result
+        return notes(self.model._run(choose, values, z))
 
     def _evaluate(self, position: Array) -> tuple[Array, Array]:
         """The log density and its gradient on one flat vector, for samplers.
@@ -174,6 +166,17 @@ class Potential(Pytree):
         values, gradients = jax.lax.map(self._evaluate, candidates)
         best, found = starts.choose(jnp.where(jnp.isfinite(gradients).all(-1), values, jnp.nan))
         return self._packing.unpack(jnp.where(found, candidates[best], jnp.nan)), found, candidates
+
+
+def _terms_of(trace: Trace, z: Mapping[str, Array]) -> list[Array]:
+    families = {name: e.distribution for name, e in trace.items() if isinstance(e, Variable)}
+    exact = {
+        name: log_prob_of_unconstrained(families[name], value)
+        for name, value in z.items()
+        if families[name]._scores_unconstrained
+    }
+    others = log_terms({name: entry for name, entry in trace.items() if name not in exact})
+    return [*exact.values(), *others.values(), *notes(trace).values()]
 
 
 def _nan_where(outside: Array, d: Distribution) -> Array:

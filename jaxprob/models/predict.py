@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import Shape, as_data, as_key
 from jaxprob._staging import call_traced
 from jaxprob.models.batching import leading_shape, map_in_blocks
+from jaxprob.models.imputation import imputations
 from jaxprob.models.model import Model, require_drawable, require_model, split_key
+from jaxprob.models.observations import Imputed
 from jaxprob.models.outline import require_mapping
-from jaxprob.models.site import log_terms
+from jaxprob.models.trace import Entry, Variable
 
 
 def predict(
@@ -20,7 +23,8 @@ def predict(
 
     A site is drawn if it is observed, if `draws` lacks it, or if `resample` names it. The result
     holds those sites, each observed one in its data's shape, and the recorded values, computed
-    afresh. The draws' leading axes, usually (chain, draw), come first. Factors are ignored.
+    afresh. The draws' leading axes, usually (chain, draw), come first. Gaps in the data are drawn
+    like the rest. Factors are ignored.
 
     >>> @jp.model
     ... def line(site, x):
@@ -35,7 +39,10 @@ def predict(
     resample = (resample,) if isinstance(resample, str) else tuple(resample)
     outline.check_names(resample, "resample", "unknown", "observed")
     outline.check_names(draws, "draws", "unknown", "observed", "record")
-    unknowns = outline.of_kind("unknown")
+    imputed = imputations(model.observed)
+    unknowns = {
+        name: info for name, info in outline.of_kind("unknown").items() if name not in imputed
+    }
     for name in (name for name in unknowns if name in resample or name not in draws):
         require_drawable(name, unknowns[name])
 
@@ -62,6 +69,7 @@ def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
     """log p(y_i | draw) for every event y_i of every observed site. Factors are ignored.
 
     Each result has the draws' leading axes, and then the data's shape without its event axes.
+    An event that is missing or imputed scores 0.
 
     >>> @jp.model
     ... def line(site, x):
@@ -80,11 +88,21 @@ def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
     def score_all(model: Model, given: dict[str, Array]) -> dict[str, Array]:
         def score_one(values: dict[str, Array]) -> dict[str, Array]:
             trace = model._run_at(values)
-            return log_terms({name: trace[name] for name in model.observed})
+            return {name: _score_data(trace[name]) for name in model.observed}
 
-        return map_in_blocks(score_one, given, shape)
+        return model._scored(lambda: map_in_blocks(score_one, given, shape))
 
     return call_traced(score_all, model, given)
+
+
+def _score_data(entry: Entry) -> Array:
+    """An imputed value is no data: it is integrated out if the family can do that."""
+    assert isinstance(entry, Variable) and entry.observation is not None
+    d, values = entry.distribution, entry.observation.values
+    if not isinstance(entry.observation, Imputed):
+        return entry.log_prob()
+    observed = (~jnp.isnan(values)).any(tuple(range(-d._gap_ndim, 0)), keepdims=True)
+    return d.marginal_log_prob(entry.value, observed)
 
 
 def _as_arrays(draws: Mapping[str, Any]) -> dict[str, Array]:

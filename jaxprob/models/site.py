@@ -1,55 +1,55 @@
-"""The `site` that a model function is given, and the record of one run of that function."""
+"""The `site` that a model function is given."""
 
+import collections
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
-from jaxprob._arrays import Shape, as_data, as_float, as_shape, is_float
+from jaxprob._arrays import Shape, as_count, as_data, as_float, as_shape, is_float
 from jaxprob.distributions.distribution import Distribution, require_distribution
+from jaxprob.models import imputation
+from jaxprob.models.arguments import is_number_list
+from jaxprob.models.observations import Imputed, Observation
+from jaxprob.models.scanning import Stacker, scan_length
+from jaxprob.models.trace import Dims, Entry, Factor, Record, Variable
 
-Dims = tuple[str | None, ...]
+
+class Given(NamedTuple):
+    """What one run is told about a site. Inside `site.scan`, it is one step's slice of that."""
+
+    observation: Observation | None = None
+    value: Any = None
+    z: Any = None  # the value on unconstrained space
 
 
-@dataclasses.dataclass(frozen=True)
-class Variable:
-    """A random site."""
+class Request(NamedTuple):
+    """An unobserved site that needs a value."""
 
+    name: str
     distribution: Distribution
-    value: Array
-    observed: bool
-    dims: Dims
+    shape: Shape
+    given: Given
+    steps: tuple[Array, ...]  # the index in each `site.scan` around it
 
 
-@dataclasses.dataclass(frozen=True)
-class Record:
-    value: Array
-    dims: Dims
-
-
-@dataclasses.dataclass(frozen=True)
-class Factor:
-    value: Array
-
-
-Entry = Variable | Record | Factor
-Trace = dict[str, Entry]
-
-# Gives the value of an unobserved site, from its name, its distribution and its `shape=`.
-Chooser = Callable[[str, Distribution, Shape], Array]
+# Gives a value and a note to keep with it. It may run inside a scan, so it has no other effect.
+Chooser = Callable[[Request], tuple[Array, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
 class Site:
     """The first argument of a model function. It lives for one run, and is shared with no other."""
 
-    _trace: Trace
+    _trace: MutableMapping[str, Entry]
     _choose: Chooser
-    _observations: Mapping[str, Array]
+    _given: Mapping[str, Given | str]  # or why an observation does not fit the scan around it
     _prefix: str = ""
+    _steps: tuple[Array, ...] = ()
     _jax_state: Any = dataclasses.field(default_factory=get_opaque_trace_state)
 
     def __call__(
@@ -60,15 +60,21 @@ class Site:
         Its shape is `shape + batch_shape + event_shape`, and `dims` names those axes. An
         observation may have more axes in front, for independent repeats.
         """
-        name = self._claim(name)
+        short, name = name, self._claim(name)
         require_distribution(distribution, f"The distribution of site {name!r}")
         shape = as_shape(shape, f"The shape of site {name!r}")
-        observed = name in self._observations
-        if observed:
-            value = _fit_observation(name, self._observations[name], distribution, shape)
+        given, note = self._given.get(name, Given()), None
+        if isinstance(given, str):
+            raise ValueError(given)
+        if given.observation is None:
+            value, note = self._choose(Request(name, distribution, shape, given, self._steps))
         else:
-            value = self._choose(name, distribution, shape)
-        self._trace[name] = Variable(distribution, value, observed, _as_dims(name, dims, value))
+            value = _fit_observation(name, given.observation.values, distribution, shape)
+        if isinstance(given.observation, Imputed):
+            free = imputation.free_values(name, distribution, value)
+            value = jnp.where(jnp.isnan(value), self(short + imputation.SUFFIX, free), value)
+        dims = _as_dims(name, dims, value)
+        self._trace[name] = Variable(distribution, value, given.observation, note, dims)
         return value
 
     def record(self, name: str, value: Any, *, dims: Any = ()) -> Array:
@@ -87,21 +93,81 @@ class Site:
         """A `site` for a sub-model, whose names all start with `name` and a dot."""
         return dataclasses.replace(self, _prefix=f"{self._prefix}{name}.")
 
+    def scan(
+        self,
+        step: Callable[["Site", Any, Any], tuple[Any, Any]],
+        init: Any,
+        xs: Any = None,
+        length: int | None = None,
+    ) -> tuple[Any, Any]:
+        """`lax.scan` for sites: `step(site, carry, x)` returns `(carry, y)`.
+
+        The result is the last carry and the stacked `y`. Whatever a step declares is stacked on a
+        leading axis too, and an observation of it has the steps on that axis.
+
+        >>> @jp.model
+        ... def walk(site, length):
+        ...     def step(site, position, _):
+        ...         return site("x", jp.Normal(position, 1)), None
+        ...
+        ...     site.scan(step, 0.0, None, length)
+        >>> walk(50).sample(jax.random.key(0))["x"].shape
+        (50,)
+        """
+        self._require_untransformed("site.scan is called")
+        xs = jax.tree.map(lambda x: as_data(x, "site.scan's xs"), xs, is_leaf=is_number_list)
+        length = scan_length(xs, length if length is None else as_count(length, "length", 0))
+        sliced, unfit = self._given_by_step(length)
+        stackers: dict[str, Stacker] = {}
+
+        def body(carry: Any, inputs: Any) -> tuple[Any, Any]:
+            index, x, given = inputs
+            entries: dict[str, Entry] = {}
+            trace = collections.ChainMap(entries, self._trace)
+            site = Site(trace, self._choose, given | unfit, self._prefix, (*self._steps, index))
+            result = step(site, carry, x)
+            if not (isinstance(result, tuple | list) and len(result) == 2):
+                raise TypeError(f"site.scan's step must return (carry, y), not {result!r:.80}.")
+            stackers.update((name, Stacker(entry)) for name, entry in entries.items())
+            return result[0], (result[1], {name: s.outputs for name, s in stackers.items()})
+
+        carry, (ys, outputs) = jax.lax.scan(body, init, (jnp.arange(length), xs, sliced))
+        self._trace.update((name, s.stacked(outputs[name])) for name, s in stackers.items())
+        return carry, ys
+
+    def _given_by_step(self, length: int) -> tuple[dict[str, Given], dict[str, str]]:
+        """Which sites a step declares is not known yet, so all that could be its own is sliced."""
+        sliced, unfit = {}, {}
+        for name, given in self._given.items():
+            if isinstance(given, str):
+                unfit[name] = given
+            elif (shape := jax.tree.leaves(given)[0].shape)[:1] != (length,):
+                unfit[name] = (
+                    f"Site {name!r} is inside a site.scan, so the first axis of its value must have"
+                    f" the {length} steps, but its shape is {shape}."
+                )
+            elif name not in self._trace:
+                sliced[name] = given
+        return sliced, unfit
+
     def _claim(self, name: str) -> str:
         if not isinstance(name, str):
             raise TypeError(f"A site's name must be a string, but is {name!r:.80}.")
         name = self._prefix + name
-        if get_opaque_trace_state() != self._jax_state:
-            raise ValueError(
-                f"Site {name!r} is declared inside a JAX transformation such as scan, vmap, cond or"
-                " jit, from which its value cannot return. Declare it outside, with shape= for one"
-                " value per step, and pass the value in."
-            )
+        self._require_untransformed(f"Site {name!r} is declared")
         if name in self._trace:
             raise ValueError(
                 f"The name {name!r} is used twice. Give each site its own, or use site.scope."
             )
         return name
+
+    def _require_untransformed(self, what: str) -> None:
+        if get_opaque_trace_state() != self._jax_state:
+            raise ValueError(
+                f"{what} inside a JAX transformation such as scan, vmap, cond or jit, from which"
+                " its value cannot return. Use site.scan, and the site that it gives to each step."
+                " Or declare it outside, with shape= for one value per step, and pass the value in."
+            )
 
 
 def _fit_observation(name: str, value: Array, d: Distribution, shape: Shape) -> Array:
@@ -127,33 +193,3 @@ def _as_dims(name: str, dims: Any, value: Array) -> Dims:
             f"Site {name!r} has shape {value.shape}, which is too few axes for its dims, {dims}."
         )
     return dims
-
-
-def log_terms(trace: Trace) -> dict[str, Array]:
-    """What each site and factor adds to the log density, element by element."""
-    return {
-        name: entry.distribution.log_prob(entry.value)
-        if isinstance(entry, Variable)
-        else entry.value
-        for name, entry in trace.items()
-        if not isinstance(entry, Record)
-    }
-
-
-def add_terms(terms: Any) -> Array:
-    return sum((term.sum() for term in terms), start=jnp.asarray(0.0))
-
-
-def join_terms(terms: Any) -> Array:
-    """The sum, which is -inf with gradient 0 if any term is -inf, whatever the others are."""
-    impossible = jnp.array([(term == -jnp.inf).any() for term in terms], bool).any()
-    return jnp.where(impossible, -jnp.inf, add_terms(terms))
-
-
-def kept_values(trace: Trace) -> dict[str, Array]:
-    """The unobserved sites and the recorded values."""
-    return {
-        name: entry.value
-        for name, entry in trace.items()
-        if isinstance(entry, Record) or (isinstance(entry, Variable) and not entry.observed)
-    }

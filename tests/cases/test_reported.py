@@ -176,6 +176,25 @@ def test_mixture_of_different_supports_uses_only_the_components_that_apply():
 # Models and sampling
 
 
+def test_missing_rows_leave_no_trace_in_the_density_or_its_gradient():
+    """Missing data: masked rows still move the posterior, or make its gradient NaN."""
+    x = np.array([0.5, np.nan, -1.0, 2.0, 3.0], dtype=np.float32)
+    y = np.array([1.0, np.nan, -0.5, np.nan, 2.0], dtype=np.float32)
+
+    @jp.model
+    def line(site, x):
+        slope = site("slope", jp.Normal(0.0, 2.0))
+        site("y", jp.Normal(slope * x, 0.5))
+
+    U = jp.potential(jp.condition(line(x), y=jp.missing(y)))
+    value, grad = jax.value_and_grad(lambda b: U.log_density(U.unconstrain({"slope": b})))(0.25)
+    # Source: scipy.stats.norm on the complete rows, and its closed-form score.
+    x, y = f64(x[~np.isnan(y)]), f64(y[~np.isnan(y)])
+    expected = stats.norm.logpdf(0.25, 0, 2) + stats.norm.logpdf(y, 0.25 * x, 0.5).sum()
+    assert_allclose(value, expected, rtol=1e-5)
+    assert_allclose(grad, -0.25 / 4 + np.sum(x * (y - 0.25 * x)) / 0.25, rtol=1e-4)
+
+
 def test_nuts_follows_a_support_that_depends_on_another_site():
     """Biased sampler: a site's bounds are frozen at their initial values."""
 

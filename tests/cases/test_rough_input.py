@@ -206,6 +206,28 @@ def test_a_bare_gap_in_an_observation_is_refused(visits):
         density_at(jp.condition(clinic(), visits=visits), load=0.3)
 
 
+@pytest.mark.parametrize("visits", GAPS)
+def test_a_declared_gap_is_left_out(visits):
+    posterior = jp.condition(clinic(), visits=jp.missing(visits))
+    assert_close(density_at(posterior, load=0.3), clinic_density(0.3, [1, 0]))
+
+
+@pytest.mark.parametrize("hidden", [40, -999, NAN])
+def test_what_lies_under_a_mask_does_not_matter(hidden):
+    visits = np.ma.array([1, hidden, 0], mask=[False, True, False])
+    posterior = jp.condition(clinic(), visits=visits)
+    assert_close(density_at(posterior, load=0.3), clinic_density(0.3, [1, 0]))
+
+
+def test_nan_covariates_in_dropped_rows_do_no_harm():
+    kept = np.array([True, False, True, True, False])
+    age, height = np.where(kept, AGE, NAN), np.where(kept, HEIGHT, NAN)
+    posterior = jp.condition(growth(age), height=jp.missing(height))
+    value, gradient = jax.value_and_grad(jp.potential(posterior).log_density)({"slope": 0.3})
+    assert_close(value, growth_density(0.3, AGE[kept], HEIGHT[kept]))
+    assert_close(gradient["slope"], -0.3 + AGE[kept] @ (HEIGHT - 0.3 * AGE)[kept])
+
+
 def test_empty_arrays():
     d, nothing = jp.Gamma(2.0, 1.0), np.zeros(0)
     assert d.log_prob(nothing).shape == d.sample(KEY, (0,)).shape == (0,)

@@ -82,6 +82,30 @@ def mixture(weights, parts):
     return Mixed()()
 
 
+def autoregression(phi, scale):
+    """Three steps of x[t + 1] = phi x[t] + noise from x[0] ~ N(1, 2^2), seen with an error."""
+    weights = np.tril(phi ** np.subtract.outer(range(3), range(3)).clip(0))
+    covariance = weights @ np.diag([4, scale**2, scale**2]) @ weights.T + 0.25 * np.eye(3)
+    return gaussian(weights[:, 0], covariance)
+
+
+def two_regimes(probs, loc):
+    """Two steps of a chain that starts from `probs`, as a mixture over its four paths."""
+    joint = (probs / probs.sum())[:, None] * SWITCHES
+    paths = [stats.multivariate_normal([a, b]) for a in loc for b in loc]
+
+    def logpdf(x):
+        return special.logsumexp([path.logpdf(x) for path in paths], 0, joint.reshape(4, 1))
+
+    def rvs(size, random_state):
+        chosen = random_state.choice(4, size, p=joint.ravel())
+        return np.array([paths[k].rvs(random_state=random_state) for k in chosen])
+
+    marginals = [mixture(joint.sum(axis), list(map(stats.norm, loc))) for axis in (1, 0)]
+    return Vectors(logpdf, rvs, None, marginals)
+
+
+SWITCHES = np.array([[0.9, 0.1], [0.3, 0.7]])
 LOC, SCALE = {"loc": [-0.5, 2.0]}, {"scale": [0.7, 3.0]}
 CENTRES = {"loc": [[0.5, -1.0, 2.0], [0.0, 3.0, 1.0]]}
 FACTORS = np.array([[[1, 0, 0], [0.5, 2, 0], [-1, 0.3, 0.7]], [[3, 0, 0], [-2, 1, 0], [0, 1, 0.5]]])
@@ -148,6 +172,32 @@ TABLE = {
         stats.gumbel_r,
         LOC | SCALE,
         lacks=("mean", "variance", "entropy", "mode"),
+    ),
+    "Masked": Row(
+        lambda loc, scale: jp.Masked(jp.Normal(loc, scale), True), stats.norm, LOC | SCALE
+    ),
+    "LinearGaussianSSM": Row(
+        lambda transition_matrix, scale: jp.LinearGaussianSSM(
+            jp.Normal(1, 2),
+            transition_matrix[..., None, None],
+            jp.Normal(0, scale[..., None]),
+            1,
+            jp.Normal(0, 0.5),
+            3,
+        ),
+        autoregression,
+        {"transition_matrix": [0.6, -1.1]} | SCALE,
+    ),
+    "HiddenMarkov": Row(
+        lambda probs, loc: jp.HiddenMarkov(
+            jp.Categorical(probs=probs),
+            jp.Categorical(probs=SWITCHES.astype(loc.dtype)),
+            jp.Normal(loc, 1),
+            2,
+        ),
+        two_regimes,
+        {"probs": [[1.0, 3.0], [0.8, 0.2]], "loc": [[-1.0, 2.0], [0.5, 3.0]]},
+        lacks=("entropy", "mode"),
     ),
     "Mixture-batched": Row(
         lambda probs, loc: jp.Mixture(jp.Categorical(probs=probs), jp.Normal(loc, 0.8)),

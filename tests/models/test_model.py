@@ -140,7 +140,7 @@ def one_site(declare):
         (lambda: jp.condition(line(X), mean=Y), "'mean', which is a recorded value"),
         (lambda: jp.condition(jp.condition(line(X), y=Y), y=Y), "'y', which is already observed"),
         (lambda: jp.condition(line(X), y=[1, None, 2]), "'y' has a gap: nan at index 1"),
-        (lambda: jp.condition(line(X), y=np.ma.array(Y, mask=[0, 0, 1])), "'y' has a gap"),
+        (lambda: jp.condition(line(X), y=[1, np.nan, 2]), r"jp.missing\(y\).*jp.impute\(y\)"),
         (lambda: jp.condition(line(X), y=["a", "b", "c"]), "'y' must be a real number"),
         (lambda: jp.condition(line(X), y=Y[:, None]), r"'y' has shape \(3, 1\).*\(3,\)"),
         (lambda: jp.condition(line(X), pd.DataFrame({"z": Y})), "None of the frame's columns"),

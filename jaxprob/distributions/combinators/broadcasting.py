@@ -1,10 +1,35 @@
-"""Draws from a part of a combinator, whose batch may be smaller than the whole's."""
+"""Working with parts whose batch may be smaller than the whole's, without copying them."""
 
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import Shape
 from jaxprob.distributions.distribution import Distribution
+
+
+def map_over_batch(f: Callable[..., Any], ndims: Any, *args: Any) -> Any:
+    """`f` for each element of the batch to which the leaves of `args` broadcast.
+
+    `ndims` is a prefix of `args`, and says how many last axes of each leaf are not batch axes.
+    What the batch shares is passed once, so what follows from it alone is computed once.
+    """
+    leaves, tree = jax.tree.flatten(args)
+    own = jax.tree.leaves(jax.tree.broadcast(ndims, args))
+    rank = max(x.ndim - ndim for x, ndim in zip(leaves, own, strict=True))
+
+    def over(rank: int, *leaves: Array) -> Any:
+        if rank == 0:
+            return f(*jax.tree.unflatten(tree, leaves))
+        size = next((len(x) for x in leaves if len(x) != 1), 1)
+        axes = [0 if len(x) == size else None for x in leaves]
+        leaves = tuple(x if len(x) == size else x[0] for x in leaves)
+        return jax.vmap(lambda *leaves: over(rank - 1, *leaves), axes)(*leaves)
+
+    return over(rank, *(jnp.array(x, ndmin=rank + n) for x, n in zip(leaves, own, strict=True)))
 
 
 def sample_batch(d: Distribution, key: Array, shape: Shape, batch: Shape) -> tuple[Array, Array]:

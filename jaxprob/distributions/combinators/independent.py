@@ -6,7 +6,7 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob._arrays import Shape, as_count
-from jaxprob._parameters import sum_over_last
+from jaxprob._parameters import all_over_last, sum_over_last
 from jaxprob.distributions.distribution import Distribution, require_distribution
 
 
@@ -39,6 +39,9 @@ class Independent(Distribution):
     def log_prob(self, x: Any) -> Array:
         return sum_over_last(self.base.log_prob(x), self.ndims)
 
+    def marginal_log_prob(self, x: Any, observed: Any) -> Array:
+        return sum_over_last(self.base.marginal_log_prob(x, observed), self.ndims)
+
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return self.base.sample(key, shape)
 
@@ -57,6 +60,17 @@ class Independent(Distribution):
 
     def entropy(self) -> Array:
         return sum_over_last(self.base.entropy(), self.ndims)
+
+    @property
+    def _gap_ndim(self) -> int:
+        return self.base._gap_ndim
+
+    @property
+    def _masked_out(self) -> Array | None:
+        return self.base._masked_out
+
+    def _is_valid_where(self, observed: Array) -> Array:
+        return all_over_last(self.base._is_valid_where(observed), self.ndims)
 
     def _absorbed_axes(self) -> tuple[int, ...]:
         return (self.ndims,)

@@ -65,6 +65,9 @@ class Mixture(Distribution):
     def log_prob(self, x: Any) -> Array:
         return self._log_average("log_prob", x)
 
+    def marginal_log_prob(self, x: Any, observed: Any) -> Array:
+        return self._log_average("marginal_log_prob", x, observed)
+
     def sample(self, key: Any, shape: Any = ()) -> Array:
         keys = iter(jax.random.split(key, 1 + len(self._components())))
         batch, ndim = self.batch_shape, len(self.event_shape)
@@ -92,6 +95,10 @@ class Mixture(Distribution):
         unbounded = jnp.isinf(self._average(spreads, keepdims=True))  # the gaps may then be NaN
         return self._average(spreads + jnp.where(unbounded, 0, gaps) ** 2)
 
+    @property
+    def _gap_ndim(self) -> int:
+        return max(part._gap_ndim for part in self._components())
+
     def _components(self) -> Sequence[Distribution]:
         return (self.components,) if isinstance(self.components, Distribution) else self.components
 
@@ -101,10 +108,10 @@ class Mixture(Distribution):
             return f(self.components)
         return jnp.stack(jnp.broadcast_arrays(*map(f, self.components)), -1 - event_ndim)
 
-    def _log_average(self, method: str, x: Array) -> Array:
+    def _log_average(self, method: str, *points: Array) -> Array:
         if isinstance(self.components, Distribution):
-            x = jnp.expand_dims(x, -1 - len(self.event_shape))
-        return self.weights._log_average(self._stack(lambda part: getattr(part, method)(x)))
+            points = tuple(jnp.expand_dims(x, -1 - len(self.event_shape)) for x in points)
+        return self.weights._log_average(self._stack(lambda part: getattr(part, method)(*points)))
 
     def _log_tail(self, tail: str, opposite: str, x: Array) -> Array:
         """Near 1, a tail's logarithm is accurate only as the complement of the other tail."""

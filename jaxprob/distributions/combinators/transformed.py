@@ -48,6 +48,13 @@ class Transformed(Distribution):
         source, log_det = self.bijector.inverse_and_log_det(x)
         return self._joint_base().log_prob(source) + self._per_event(log_det)
 
+    def marginal_log_prob(self, x: Any, observed: Any) -> Array:
+        if self.bijector.event_ndim > 0:
+            return self.log_prob(x)
+        source, log_det = self.bijector.inverse_and_log_det(x)
+        log_det = self._per_event(jnp.where(observed, log_det, 0))
+        return self.base.marginal_log_prob(source, observed) + log_det
+
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return self.sample_and_log_prob(key, shape)[0]
 
@@ -81,6 +88,10 @@ class Transformed(Distribution):
         anywhere = jnp.zeros(self.event_shape, self._dtype)
         log_det = self._affine("entropy").forward_and_log_det(anywhere)[1]
         return self.base.entropy() + self._per_event(log_det)
+
+    @property
+    def _gap_ndim(self) -> int:
+        return len(self.event_shape) if self.bijector.event_ndim > 0 else self.base._gap_ndim
 
     def _affine(self, statistic: str) -> Affine:
         if not isinstance(self.bijector, Affine):

@@ -84,3 +84,16 @@ class WithCovariance(Distribution):
             return times_vectors(factor.mT, vectors), -_log_det_lower(factor)
         factor = self.scale_tril
         return _solve_lower(factor, vectors), _log_det_lower(factor)
+
+    def _whiten_observed(self, vectors: Array, observed: Array) -> tuple[Array, Array]:
+        """`_whiten` for the observed block of S. The identity stands in for the rest of it."""
+        rows, identity = observed[..., None], jnp.eye(self._size, dtype=vectors.dtype)
+        if "covariance_matrix" in self._given():
+            factor = jnp.linalg.cholesky(
+                jnp.where(rows & rows.mT, self.covariance_matrix, identity)
+            )
+        else:  # forming S would square the condition number
+            blocks = jnp.where(rows, self.scale_tril, 0), jnp.where(rows, 0, identity)
+            upper = jnp.linalg.qr(jnp.concatenate(jnp.broadcast_arrays(*blocks), -1).mT, "r")
+            factor = upper.mT * jnp.sign(jnp.diagonal(upper, axis1=-2, axis2=-1))[..., None, :]
+        return _solve_lower(factor, jnp.where(observed, vectors, 0)), _log_det_lower(factor)

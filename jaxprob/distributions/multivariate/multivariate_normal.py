@@ -37,6 +37,11 @@ class MultivariateNormal(WithCovariance):
         white, log_det_scale = self._whiten(x - self.loc)
         return -0.5 * (white**2).sum(-1) - (log_det_scale + self._size * LOG_SQRT_2PI)
 
+    def marginal_log_prob(self, x: Any, observed: Any) -> Array:
+        white, log_det_scale = self._whiten_observed(x - self.loc, observed)
+        count = observed.sum(-1, dtype=x.dtype)
+        return -0.5 * (white**2).sum(-1) - (log_det_scale + count * LOG_SQRT_2PI)
+
     def sample(self, key: Any, shape: Any = ()) -> Array:
         white = jax.random.normal(key, self._draw_shape(shape), self._dtype)
         return self.loc + times_vectors(self.scale_tril, white)

@@ -2,7 +2,7 @@
 
 Forward mode needs no help, since a discarded tangent is discarded with its value. In reverse mode
 a discarded element gets a cotangent of zero, which a NaN or infinite slope then spoils. So JAX's
-own backward pass is run with a mask beside each cotangent, saying which elements the output reaches.
+own backward pass is run with a mask beside each cotangent, of the elements that are reached.
 
 - `reach` is a cotangent with its mask, and `rules` says how each primitive moves one.
 - `backward` runs a backward pass by those rules, through control flow.

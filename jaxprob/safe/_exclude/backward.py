@@ -57,7 +57,8 @@ def _cond(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]:
 
 def _scan(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]:
     consts, first, xs = split_scan(equation, operands)
-    params, static_ys = equation.params, {}
+    params = equation.params
+    static_ys: dict[int, Any] = {}
 
     def step(carry: list[Tracked], now: Any) -> tuple[list[Tracked], Any]:
         inputs = [

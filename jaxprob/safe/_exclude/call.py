@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, batching, mlir
@@ -58,7 +59,8 @@ def as_function(jaxpr: Jaxpr) -> Function:
 
 
 def _evaluate(*operands: Any, definition: Function, shortcut: Jaxpr | None, arity: int) -> Any:
-    return (definition if shortcut is None else as_function(shortcut))(*operands)
+    outputs = (definition if shortcut is None else as_function(shortcut))(*operands)
+    return [jnp.asarray(y) for y in outputs]  # a jaxpr may return a literal
 
 
 def _describe(*avals: Any, definition: Function, shortcut: Jaxpr | None, arity: int) -> Any:

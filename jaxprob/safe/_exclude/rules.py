@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
-from jaxprob._jaxprs import bind, is_inexact
+from jaxprob._jaxprs import MOVES, bind, is_inexact
 from jaxprob.safe._exclude.reach import (
     Mask,
     Tracked,
@@ -107,7 +107,7 @@ def _reshapes(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]:
     keeps_rows = old[:1] == tuple(new[:1]) and equation.params["dimensions"] is None
     if isinstance(mask, bool) or not (old and keeps_rows and math.prod(mask.shape[1:]) == 1):
         return _moves(equation, operands)
-    return [Tracked(*evaluate(equation, operands), move_axes(mask, {0: 0}, len(new)))]
+    return [Tracked(evaluate(equation, operands)[0], move_axes(mask, {0: 0}, len(new)))]
 
 
 def _moves(equation: JaxprEqn, operands: list[Tracked], sums: bool = False) -> list[Tracked]:
@@ -178,7 +178,7 @@ def _convolves(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]:
         met = pull_back(jnp.ones_like(outputs))[0] > 0
         signal = clear(signal.value, move_axes(met, dict(enumerate(signal_axes)), met.ndim))
         reached = both([reached, move_axes(window.mask, {window_axes[0]: out_axes[1]}, met.ndim)])
-    return [clear(*evaluate(equation, [signal, window]), reached)]
+    return [clear(evaluate(equation, [signal, window])[0], reached)]
 
 
 def _mixes_vectors(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]:
@@ -190,7 +190,7 @@ def _mixes_vectors(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]
         axes = range(-len(equation.params["fft_lengths"]), 0)
     else:
         axes = range(-2, -1) if equation.params.get("left_side", True) else range(-1, 0)
-    return [clear(*evaluate(equation, operands), any_along(vectors.mask, axes))]
+    return [clear(evaluate(equation, operands)[0], any_along(vectors.mask, axes))]
 
 
 def _table(families: dict[Rule, str]) -> dict[str, Rule]:
@@ -205,8 +205,7 @@ _LINEAR = _table(
         _selects: "select_n",
         _rearranges_axes: "broadcast_in_dim reduce_sum squeeze transpose",
         _reshapes: "reshape",
-        _moves: "concatenate dynamic_slice dynamic_update_slice gather pad rev scatter slice "
-        "split stack tile unstack",
+        _moves: " ".join(MOVES),
         _sums: "cumsum reduce_window_sum scatter-add select_and_gather_add select_and_scatter_add",
     }
 )

@@ -9,44 +9,25 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxprob._arrays import is_float
-from jaxprob._jaxprs import CALLS, bind
-
-_HOLDS_CODE = {*CALLS, "cond", "scan", "while"}
+from jaxprob._jaxprs import bind, rewrite, rewrite_inside
 
 
-def with_selections(code: Any) -> Any:
-    """A jaxpr, or any parameter of an equation, rewritten. What is unchanged is not copied."""
-    if isinstance(code, Jaxpr):
-        equations = [_rewrite(equation) for equation in code.eqns]
-        return code if _are_same(equations, code.eqns) else code.replace(eqns=equations)
-    if isinstance(code, ClosedJaxpr):
-        jaxpr = with_selections(code.jaxpr)
-        return code if jaxpr is code.jaxpr else code.replace(jaxpr=jaxpr)
-    if type(code) is tuple:
-        branches = tuple(map(with_selections, code))
-        return code if _are_same(branches, code) else branches
-    return code
+def with_selections(jaxpr: Jaxpr) -> Jaxpr:
+    return rewrite(jaxpr, _select)
 
 
-def _are_same(new: Any, old: Any) -> bool:
-    return all(a is b for a, b in zip(new, old, strict=True))
-
-
-def _rewrite(equation: JaxprEqn) -> JaxprEqn:
+def _select(equation: JaxprEqn) -> JaxprEqn:
     name = equation.primitive.name
-    if name in _HOLDS_CODE:
-        params = {key: with_selections(value) for key, value in equation.params.items()}
-        same = _are_same(params.values(), equation.params.values())
-        return equation if same else equation.replace(params=params)
     if name in _TANGENTS and is_float(equation.outvars[0].aval):
         return _as_equation(_selecting_extreme(equation), equation)
     if name == "custom_jvp_call" and _is_masked_logsumexp(equation):
         return _as_equation(jax.jit(functools.partial(_mask_first, equation)), equation)
-    return equation
+    return rewrite_inside(equation, _select)
 
 
 def _as_equation(function: Any, old: JaxprEqn) -> JaxprEqn:
@@ -57,7 +38,9 @@ def _as_equation(function: Any, old: JaxprEqn) -> JaxprEqn:
 def _is_masked_logsumexp(equation: JaxprEqn) -> bool:
     """It has a custom rule in some versions of JAX."""
     body = equation.params["call_jaxpr"].jaxpr
-    has_mask = any(variable.aval.dtype == bool for variable in equation.invars)
+    has_mask = any(
+        getattr(variable.aval, "dtype", None) == np.bool_ for variable in equation.invars
+    )
     return has_mask and body.debug_info.func_name == "_logsumexp_impl"
 
 

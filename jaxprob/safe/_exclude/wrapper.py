@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+from jax.extend.core import Jaxpr
 
 from jaxprob._arrays import is_traced
 from jaxprob._jaxprs import NEEDS_VALUES, pick, replace
@@ -43,15 +44,19 @@ def exclude_unused(f: Callable[P, T]) -> Callable[P, T]:
         except NEEDS_VALUES:
             outputs = _call_on_values(flat)
         else:
-            definition = as_function(with_selections(jaxpr))
-            outputs = call(definition, [*flat.tracers, *consts], jaxpr)
+            outputs = call(definition_of(jaxpr), [*flat.tracers, *consts], jaxpr)
         return flat.result(outputs)
 
     return excluding
 
 
+def definition_of(jaxpr: Jaxpr) -> Callable[..., Any]:
+    """What is differentiated in place of a user's jaxpr."""
+    return as_function(with_selections(jaxpr))
+
+
 class _Flattened:
-    """A call as a function from its traced arguments to its JAX arrays. The rest stay as they are."""
+    """A call as a function from its traced arguments to its JAX arrays. The rest pass by."""
 
     def __init__(self, f: Callable[..., Any], arguments: Any) -> None:
         leaves, self._arguments = jax.tree.flatten(arguments)
@@ -60,14 +65,16 @@ class _Flattened:
         self._leaves = replace(self._traced, leaves, [None] * len(leaves))
 
     def __call__(self, *values: Any) -> list[Any]:
-        args, kwargs = self._arguments.unflatten(replace(self._traced, self._leaves, values))
+        args, kwargs = jax.tree.unflatten(
+            self._arguments, replace(self._traced, self._leaves, values)
+        )
         leaves, self._result = jax.tree.flatten(self._f(*args, **kwargs))
         self._arrays = [isinstance(leaf, jax.Array) for leaf in leaves]
         self._others = replace(self._arrays, leaves, [None] * len(leaves))
         return pick(self._arrays, leaves)
 
     def result(self, arrays: list[Any]) -> Any:
-        return self._result.unflatten(replace(self._arrays, self._others, arrays))
+        return jax.tree.unflatten(self._result, replace(self._arrays, self._others, arrays))
 
 
 def _call_on_values(flat: _Flattened) -> list[Any]:

@@ -1,0 +1,1 @@
+"""Time series, with the hidden state summed out."""

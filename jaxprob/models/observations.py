@@ -1,0 +1,86 @@
+"""Observations that are more than a plain array."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import as_data, as_float, describe_first, has_gaps, is_traced, to_device
+from jaxprob._pytree import Pytree
+from jaxprob.distributions.distribution import Distribution
+
+
+class Observation(Pytree):
+    """Data for one site. Inside a model every leaf has the data's shape, so `scan` can slice it."""
+
+    values: Array
+
+    def log_prob(self, d: Distribution, value: Array) -> Array:
+        """What the site adds to the log density, given the value that it took."""
+        return d.log_prob(value)
+
+
+class Missing(Observation):
+    def log_prob(self, d: Distribution, value: Array) -> Array:
+        return d.marginal_log_prob(value, ~jnp.isnan(self.values))
+
+
+class Imputed(Observation):
+    positions: Array | None  # of the gaps, in the flattened data
+
+
+def missing(y: Any) -> Missing:
+    """An observation whose NaN entries are left out of the likelihood, or integrated out of it.
+
+    `None`, `pd.NA` and masked entries are gaps too. The site returns `y` with NaN in them. The
+    posterior is differentiated through `jp.safe.exclude_unused`, so covariates may be NaN in the
+    rows that are left out. Another pattern of gaps in the same shape compiles nothing new.
+
+    >>> @jp.model
+    ... def coin(site):
+    ...     site("heads", jp.Bernoulli(probs=site("bias", jp.Uniform(0, 1))))
+    >>> posterior = jp.condition(coin(), heads=jp.missing([1, None, 1]))
+    >>> print(f"{jnp.exp(posterior.log_prob({'bias': 0.5})):.2f}")
+    0.25
+    """
+    return Missing(as_float(y, "The data given to missing"))
+
+
+def impute(y: Any) -> Imputed:
+    """An observation whose NaN entries are unknowns: one vector, named `<site>.imputed`.
+
+    They are in the order of `y[np.isnan(y)]`. The site returns `y` with the gaps filled, so choose
+    this over `missing` when the model goes on to use the value. The site must be continuous.
+
+    >>> @jp.model
+    ... def heights(site):
+    ...     site("y", jp.Normal(site("mean", jp.Normal(0, 10)), 1))
+    >>> jp.condition(heights(), y=jp.impute([1.5, None, 2.5, None])).event_shape
+    {'mean': (), 'y.imputed': (2,)}
+    """
+    values = as_float(y, "The data given to impute")
+    if is_traced(values):
+        raise TypeError(
+            "impute needs concrete data, since the number of gaps is the size of an unknown."
+            " Call it outside jit and vmap and pass its result in, or use jp.missing."
+        )
+    return Imputed(
+        values, to_device(np.flatnonzero(np.isnan(np.asarray(values))), np.dtype("int32"))
+    )
+
+
+def as_observation(name: str, value: Any) -> Observation:
+    if isinstance(value, Observation):
+        return value
+    if isinstance(value, np.ma.MaskedArray):
+        return missing(value)
+    array = as_data(value, f"The observation of {name!r}")
+    if has_gaps(array):
+        gaps = np.isnan(np.asarray(array))
+        raise ValueError(
+            f"The observation of {name!r} has a gap: {describe_first(array, gaps)}. Pass"
+            f" jp.missing({name}) to leave the gaps out of the likelihood, or jp.impute({name}) to"
+            " make them unknowns."
+        )
+    return Observation(array)

@@ -1,0 +1,77 @@
+"""The record of one run of a model function."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob._pytree import Pytree, static
+from jaxprob.distributions.distribution import Distribution
+from jaxprob.models.observations import Observation
+
+Dims = tuple[str | None, ...]
+
+
+class Variable(Pytree):
+    """A random site."""
+
+    distribution: Distribution
+    value: Array
+    observation: Observation | None
+    note: Any  # what was worked out along with an unknown's value, such as a log determinant
+    dims: Dims = static()
+
+    @property
+    def observed(self) -> bool:
+        return self.observation is not None
+
+    def log_prob(self) -> Array:
+        if self.observation is None:
+            return self.distribution.log_prob(self.value)
+        return self.observation.log_prob(self.distribution, self.value)
+
+
+class Record(Pytree):
+    value: Array
+    dims: Dims = static()
+
+
+class Factor(Pytree):
+    value: Array
+
+
+Entry = Variable | Record | Factor
+Trace = dict[str, Entry]
+
+
+def log_terms(trace: Trace) -> dict[str, Array]:
+    """What each site and factor adds to the log density, element by element."""
+    return {
+        name: entry.log_prob() if isinstance(entry, Variable) else entry.value
+        for name, entry in trace.items()
+        if not isinstance(entry, Record)
+    }
+
+
+def notes(trace: Trace) -> dict[str, Any]:
+    variables = {name: entry for name, entry in trace.items() if isinstance(entry, Variable)}
+    return {name: entry.note for name, entry in variables.items() if entry.note is not None}
+
+
+def add_terms(terms: Any) -> Array:
+    return sum((term.sum() for term in terms), start=jnp.asarray(0.0))
+
+
+def join_terms(terms: Any) -> Array:
+    """The sum, which is -inf with gradient 0 if any term is -inf, whatever the others are."""
+    impossible = jnp.array([(term == -jnp.inf).any() for term in terms], bool).any()
+    return jnp.where(impossible, -jnp.inf, add_terms(terms))
+
+
+def kept_values(trace: Trace) -> dict[str, Array]:
+    """The unobserved sites and the recorded values."""
+    return {
+        name: entry.value
+        for name, entry in trace.items()
+        if isinstance(entry, Record) or (isinstance(entry, Variable) and not entry.observed)
+    }
