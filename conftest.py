@@ -1,5 +1,7 @@
 """Settings for all tests, the examples in docstrings included."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,12 @@ import pytest
 from hypothesis import settings
 
 import jaxprob as jp
+
+# Nearly all of the tests' time is compiling. XLA reads these when the first array is made.
+_QUICK = "--xla_cpu_parallel_codegen_split_count=1"
+if jax.__version_info__ < (0, 11):
+    _QUICK += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _QUICK)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -141,6 +141,9 @@ class Parametrised(Pytree):
             changes = dict.fromkeys(self._alternatives) | changes
         return super().replace(**changes)
 
+    def _event_ndim_of(self, name: str) -> int:
+        return self._declared[name].event_ndim
+
     def _absorbed_axes(self) -> tuple[int, ...]:
         """For each part, how many of its last batch axes are not batch axes of this object."""
         return (0,) * len(self._parts())
@@ -148,7 +151,7 @@ class Parametrised(Pytree):
     def _check_structure(self) -> None:
         """Refuse arguments that are wrong in type or shape, whatever their values."""
         for name, array in self._parameters().items():
-            ndim = self._declared[name].event_ndim
+            ndim = self._event_ndim_of(name)
             if array.ndim < ndim and name not in self._may_be_scalar:
                 kind = {1: "a vector", 2: "a matrix"}.get(ndim, f"an array of {ndim} axes")
                 raise ValueError(
@@ -165,7 +168,7 @@ class Parametrised(Pytree):
         """Which batch elements have valid parameters: what `_check_values` is for tracers."""
         fixed, valid = jax.lax.stop_gradient(self), jnp.asarray(True)
         for name, array, constraint in fixed._constrained():
-            remaining = self._declared[name].event_ndim - constraint.event_ndim
+            remaining = self._event_ndim_of(name) - constraint.event_ndim
             valid &= all_over_last(constraint.contains(array), remaining)
         for part, absorbed in zip(fixed._parts(), self._absorbed_axes(), strict=True):
             valid &= all_over_last(part._is_valid(), absorbed)
@@ -198,7 +201,7 @@ class Parametrised(Pytree):
     def _map_parameters(self, f: Callable[[Array, int], Array], absorbed: int = 0) -> Self:
         """Apply `f(array, number of its axes that are not batch axes)`, in the parts too."""
         changes: dict[str, Any] = {
-            name: f(array, self._declared[name].event_ndim + absorbed)
+            name: f(array, self._event_ndim_of(name) + absorbed)
             for name, array in self._parameters().items()
         }
         absorbed_by_part = iter(self._absorbed_axes())
@@ -215,7 +218,7 @@ class Parametrised(Pytree):
     def _all_arrays(self, absorbed: int = 0) -> Iterator[tuple[Array, int]]:
         """The pairs that `_map_parameters` visits."""
         for name, array in self._parameters().items():
-            yield array, self._declared[name].event_ndim + absorbed
+            yield array, self._event_ndim_of(name) + absorbed
         for part, more in zip(self._parts(), self._absorbed_axes(), strict=True):
             yield from part._all_arrays(absorbed + more)
 

@@ -13,6 +13,11 @@ import jaxprob as jp
 KEY = jax.random.key(0)
 
 
+def quick_jit(f):
+    """For a program that takes far longer to optimise than to run."""
+    return jax.jit(f, compiler_options={"xla_backend_optimization_level": 0})
+
+
 def assert_trees_close(actual, expected, rtol=1e-9, atol=1e-11):
     assert jax.tree.structure(actual) == jax.tree.structure(expected)
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):

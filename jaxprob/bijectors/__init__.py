@@ -2,7 +2,9 @@
 
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.bijectors._composition import Chain, Inverse
-from jaxprob.bijectors._elementwise import Affine, Exp, Identity, Sigmoid, Softplus, Tanh
+from jaxprob.bijectors._elementwise import Affine, Exp, Identity, Power, Sigmoid, Softplus, Tanh
+from jaxprob.bijectors._rearranging import Permute, Reshape
+from jaxprob.bijectors._spline import RationalQuadraticSpline
 
 __all__ = [
     "Affine",
@@ -11,6 +13,10 @@ __all__ = [
     "Exp",
     "Identity",
     "Inverse",
+    "Permute",
+    "Power",
+    "RationalQuadraticSpline",
+    "Reshape",
     "Sigmoid",
     "Softplus",
     "Tanh",

@@ -106,3 +106,20 @@ class Tanh(Bijector):
 
     def inverse(self, y: Any) -> Array:
         return (jnp.log1p(y) - jnp.log1p(-y)) / 2
+
+
+class Power(Bijector):
+    """y = x^exponent on the positive numbers, for any exponent but 0. It broadcasts against x.
+
+    >>> print(jp.bijectors.Power(2).forward(3))
+    9.0
+    """
+
+    exponent: Parameter = parameter(nonzero)
+    domain = codomain = constraints.positive
+
+    def forward_and_log_det(self, x: Any) -> tuple[Array, Array]:
+        return x**self.exponent, jnp.log(jnp.abs(self.exponent)) + (self.exponent - 1) * jnp.log(x)
+
+    def inverse(self, y: Any) -> Array:
+        return y ** (1 / self.exponent)

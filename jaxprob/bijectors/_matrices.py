@@ -14,6 +14,7 @@ from jaxprob import constraints
 from jaxprob._arrays import Shape
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.bijectors._elementwise import Tanh
+from jaxprob.special import triangular
 from jaxprob.special.logs import LOG_2
 
 
@@ -76,7 +77,7 @@ class ToPositiveDefinite(_FillsTriangle):
         return product, size * LOG_2 + (powers * log_diagonal).sum(-1)
 
     def inverse(self, y: Any) -> Array:
-        return ToLowerCholesky().inverse(jnp.linalg.cholesky(y))
+        return ToLowerCholesky().inverse(triangular.cholesky(y))
 
 
 class ToCorrCholesky(_FillsTriangle):

@@ -11,6 +11,7 @@ from jaxprob import constraints
 from jaxprob._arrays import Shape
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.constraints import Constraint
+from jaxprob.constraints._vectors import ZeroSums
 
 
 class ToOrdered(Bijector):
@@ -58,6 +59,36 @@ class ToSumToZero(_OneLonger):
 
     def inverse(self, y: Any) -> Array:
         return y[..., :-1] - y[..., -1:] / (math.sqrt(y.shape[-1]) + 1)
+
+
+class ToZeroSums(Bijector):
+    """`ToSumToZero` along each of the last `ndim` axes."""
+
+    ndim: int
+
+    @property
+    def event_ndim(self) -> int:
+        return self.ndim
+
+    @property
+    def codomain(self) -> constraints.Constraint:
+        return ZeroSums(self.ndim)
+
+    def forward_and_log_det(self, x: Any) -> tuple[Array, Any]:
+        for _ in range(self.ndim):
+            x = jnp.moveaxis(ToSumToZero().forward(x), -1, -self.ndim)
+        return x, 0
+
+    def inverse(self, y: Any) -> Array:
+        for _ in range(self.ndim):
+            y = jnp.moveaxis(ToSumToZero().inverse(y), -1, -self.ndim)
+        return y
+
+    def _forward_shape(self, shape: Shape) -> Shape:
+        return shape[: -self.ndim] + tuple(size + 1 for size in shape[-self.ndim :])
+
+    def _inverse_shape(self, shape: Shape) -> Shape:
+        return shape[: -self.ndim] + tuple(size - 1 for size in shape[-self.ndim :])
 
 
 class ToSimplex(_OneLonger):

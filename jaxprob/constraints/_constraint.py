@@ -37,6 +37,11 @@ class Constraint(Parametrised):
         return False
 
     @property
+    def _has_atoms(self) -> bool:
+        """Whether single points carry mass, as all do in a discrete set."""
+        return self.is_discrete
+
+    @property
     def _has_volume(self) -> bool:
         """False if the elements of a member are tied by an equation, as on the simplex."""
         return True

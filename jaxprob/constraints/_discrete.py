@@ -6,8 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob._parameters import Parameter, parameter
 from jaxprob._pytree import static
 from jaxprob.constraints._constraint import Constraint
+from jaxprob.constraints._intervals import Interval, as_bounds
 
 
 class IntegerInterval(Constraint):
@@ -28,6 +30,49 @@ class IntegerInterval(Constraint):
 
     def _bounds(self) -> tuple[Any, Any]:
         return self.low, self.high
+
+
+class WholeBetween(Constraint):
+    """Whole numbers between bounds that are arrays."""
+
+    low: Parameter = parameter(None)
+    high: Parameter = parameter(None)
+
+    is_discrete = True
+
+    @classmethod
+    def of(cls, low: Any, high: Any) -> "WholeBetween":
+        return cls._unchecked(**as_bounds(low, high))
+
+    def __str__(self) -> str:
+        return f"a whole number {Interval._unchecked(closed=True, low=self.low, high=self.high)}"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return (x >= self.low) & (x <= self.high) & (x == xp.floor(x)) & xp.isfinite(x)
+
+    def _some_member(self, like: Array) -> Array:
+        return jnp.clip(0, self.low, self.high)
+
+    def _bounds(self) -> tuple[Any, Any]:
+        return self.low, self.high
+
+
+class Counts(Constraint):
+    """Vectors of counts with a given sum."""
+
+    total: Parameter = parameter(None)
+
+    event_ndim = 1
+    is_discrete = True
+
+    def __str__(self) -> str:
+        return "a vector of counts that sum to total_count"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return ((x >= 0) & (x == xp.floor(x))).all(-1) & (x.sum(-1) == self.total)
+
+    def _some_member(self, like: Array) -> Array:
+        return jnp.where(jnp.arange(like.shape[-1]) == 0, self.total[..., None], 0)
 
 
 class _OneHot(Constraint):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import describe_first, is_traced
+from jaxprob._arrays import as_floats, describe_first, is_traced, to_device
 from jaxprob._parameters import Parameter, parameter
 from jaxprob._pytree import static
 from jaxprob.constraints._constraint import Constraint
@@ -42,6 +42,8 @@ class FixedInterval(_Range):
     def bijector(self) -> "Bijector":
         from jaxprob import bijectors
 
+        if self.low == -self.high and 1 < self.high < np.inf:
+            return Interval.closed_between(self.low, self.high).bijector()
         return {
             (-np.inf, np.inf): bijectors.Identity,
             (0.0, np.inf): bijectors.Exp,
@@ -61,6 +63,11 @@ class Interval(_Range):
 
     low: Parameter = parameter(None)
     high: Parameter = parameter(None)
+
+    @classmethod
+    def closed_between(cls, low: Any, high: Any) -> "Interval":
+        """For a family's support. One of the bounds may be a plain number."""
+        return cls._unchecked(closed=True, **as_bounds(low, high))
 
     def bijector(self) -> "Bijector":
         from jaxprob.bijectors._interval import ToInterval
@@ -88,6 +95,22 @@ class Interval(_Range):
                 f"An interval's low must be less than its high, but low is"
                 f" {describe_first(low, empty)} and high is {describe_first(high, empty)}."
             )
+
+
+class IntervalWithAtoms(Interval):
+    """An interval in which some points carry mass, so a draw on an edge is meant to be there."""
+
+    _has_atoms = True
+
+    def _keep_inside(self, x: Array) -> Array:
+        return x
+
+
+def as_bounds(low: Any, high: Any) -> dict[str, Array]:
+    """Arrays of one rank and dtype, which are concrete where they can be."""
+    arrays = as_floats({"low": low, "high": high})
+    ndim = max(array.ndim for array in arrays.values())
+    return {name: to_device(array, ndim=ndim) for name, array in arrays.items()}
 
 
 class _NearlyReal(Constraint):

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxprob._arrays import working_dtype
 from jaxprob.constraints._constraint import Constraint, tolerance
+from jaxprob.special import triangular
 
 if TYPE_CHECKING:
     from jaxprob.bijectors import Bijector
@@ -70,7 +71,7 @@ class _PositiveDefinite(_SquareMatrices):
     def _holds(self, x: Any, slack: float, xp: Any) -> Any:
         scale = xp.sqrt(xp.diagonal(x, axis1=-2, axis2=-1))
         symmetric = abs(x - x.mT) <= slack * scale[..., :, None] * scale[..., None, :]
-        factors = _factors_on_host(x) if xp is np else jnp.linalg.cholesky(x)[..., -1, -1] > 0
+        factors = _factors_on_host(x) if xp is np else triangular.cholesky(x)[..., -1, -1] > 0
         return symmetric.all((-2, -1)) & factors
 
 

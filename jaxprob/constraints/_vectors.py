@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import working_dtype
+from jaxprob._parameters import all_over_last
 from jaxprob.constraints._constraint import Constraint, tolerance
 
 if TYPE_CHECKING:
@@ -55,6 +56,31 @@ class _SumToZero(_Vectors):
 
     def _contains(self, x: Any, xp: Any) -> Any:
         return xp.isfinite(x).all(-1) & (abs(_total(x)) <= tolerance(x) * _total(abs(x)))
+
+
+class ZeroSums(Constraint):
+    ndim: int
+
+    _has_volume = False
+
+    @property
+    def event_ndim(self) -> int:
+        return self.ndim
+
+    def bijector(self) -> "Bijector":
+        from jaxprob.bijectors._vectors import ToZeroSums
+
+        return ToZeroSums(self.ndim)
+
+    def __str__(self) -> str:
+        return f"an array that sums to 0 along each of its last {self.ndim} axes"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        along = (sum_to_zero._contains(xp.moveaxis(x, -1 - k, -1), xp) for k in range(self.ndim))
+        return xp.stack([all_over_last(flags, self.ndim - 1) for flags in along]).all(0)
+
+    def _keep_inside(self, x: Array) -> Array:
+        return x
 
 
 class _Ordered(_Vectors):

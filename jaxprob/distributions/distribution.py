@@ -201,6 +201,21 @@ class Distribution(Parametrised):
         """
         raise self._lacks("entropy")
 
+    def kl_to(self, q: "Distribution") -> Any:
+        """KL(self || q), or `NotImplemented`. Define it to teach `jp.kl_divergence` a pair."""
+        return NotImplemented
+
+    def kl_from(self, p: "Distribution") -> Any:
+        """KL(p || self), or `NotImplemented`: the same, for when p's class is not yours."""
+        return NotImplemented
+
+    def _either_tail(self, x: Array, upper: Array) -> Array:
+        return jnp.where(upper, self.log_sf(x), self.log_cdf(x))
+
+    def _solve_tail(self, log_q: Array, upper: Array) -> Array:
+        """The value of `tails.invert`, for which a family may know a quicker way than bisection."""
+        return tails.bisect(self, log_q, upper)
+
     def _log_prob_of_unconstrained(self, z: Array) -> Array:
         """Optionally, `log_prob(support.bijector().forward(z))` without rounding that value.
 

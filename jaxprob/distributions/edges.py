@@ -20,6 +20,7 @@ from jaxprob._arrays import (
     is_float,
     working_dtype,
 )
+from jaxprob._derivatives import as_if
 from jaxprob._parameters import all_over_last, any_over_last
 
 if TYPE_CHECKING:
@@ -121,13 +122,13 @@ def marginal_log_prob(
 
 
 def tail(
-    formula: Formula, dtype: DType, at_low: float, at_high: float, d: "Distribution", x: Array
+    formula: Formula, dtype: DType, at_low: Any, at_high: Any, d: "Distribution", x: Array
 ) -> Array:
     valid, d, x = d._is_valid(), promote(d, dtype), x.astype(working_dtype(dtype))
     low, high = jax.lax.stop_gradient(d.support)._bounds()
     if d.support.is_discrete:
         x = jnp.floor(x)
-    below = (x < low) | (x == -jnp.inf) if d.support.is_discrete else x <= low
+    below = (x < low) | (x == -jnp.inf) if d.support._has_atoms else x <= low
     above = x >= high
     result = formula(d, move_inside(d, x, below | above))
     result = jnp.where(below, at_low, jnp.where(above, at_high, result))
@@ -203,12 +204,3 @@ def _with_valid_parameters(d: "Distribution") -> "Distribution":
             stand_in = jnp.where(valid, fixed, constraint._some_member(fixed))
             d = d._with(**{name: as_if(array, stand_in)})
     return d
-
-
-@jax.custom_jvp
-def as_if(x: Array, value: Array) -> Array:
-    """`value`, with the derivatives of `x`."""
-    return value.astype(x.dtype)
-
-
-as_if.defjvp(lambda primals, tangents: (as_if(*primals), tangents[0]))

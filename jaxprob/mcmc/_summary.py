@@ -22,6 +22,8 @@ class Summary(Mapping[str, dict[str, float]]):
     def of(cls, draws: Any) -> "Summary":
         rows = {}
         for path, values in jax.tree.leaves_with_path(draws):
+            if values.size == 0:
+                continue
             name, columns = path_name(path) or "x", _columns(np.asarray(values, float))
             for index in np.ndindex(values.shape[2:]):
                 label = f"{name}{list(index)}" if index else name

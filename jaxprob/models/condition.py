@@ -41,7 +41,7 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
     if not seen >= set(arrays):
         model._outline().check_names(arrays, "condition", "unknown")
     for name, observation in posterior.observed.items():
-        values = observation.values
+        values = observation.exact_values
         if isinstance(observation, Missing):
             _refuse_partial_gaps(name, values, sites[name])
         sites[name].require_in_support(f"The observation of {name!r}", values, allow_gaps=True)

@@ -28,7 +28,7 @@ def imputations(observed: Mapping[str, Observation]) -> dict[str, Imputed]:
 def free_values(name: str, d: Distribution, like: Array) -> Flat:
     """The unknown's own density is flat: the site scores the whole of the filled-in data."""
     support = d.support
-    if support.is_discrete or support.event_ndim > 0:
+    if support._has_atoms or support.event_ndim > 0:
         raise ValueError(
             f"The gaps of {name!r} cannot be imputed, since gradients cannot move them one by one"
             f" where a value must be {support}. Use jp.missing to leave them out."

@@ -1,12 +1,23 @@
 """Observations that are more than a plain array."""
 
+import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import as_data, as_float, describe_first, has_gaps, is_traced, to_device
+from jaxprob._arrays import (
+    array_module,
+    as_data,
+    as_flags,
+    as_float,
+    describe_first,
+    has_gaps,
+    is_traced,
+    to_device,
+)
 from jaxprob._pytree import Pytree
 from jaxprob.distributions.distribution import Distribution
 
@@ -19,6 +30,35 @@ class Observation(Pytree):
     def log_prob(self, d: Distribution, value: Array) -> Array:
         """What the site adds to the log density, given the value that it took."""
         return d.log_prob(value)
+
+    @property
+    def exact_values(self) -> Any:
+        """The values that the site took, with NaN where they are not known."""
+        return self.values
+
+
+class Censoring(Observation):
+    left: Array | None
+    right: Array | None
+
+    def log_prob(self, d: Distribution, value: Array) -> Array:
+        total = d.marginal_log_prob(value, ~self._is_bound)
+        if self.left is not None:
+            total += d.log_cdf(jnp.where(self.left, value, jnp.inf))
+        if self.right is not None:
+            before = jnp.ceil(value) - 1 if d.support.is_discrete else value
+            total += d.log_sf(jnp.where(self.right, before, -jnp.inf))
+        return total
+
+    @property
+    def exact_values(self) -> Any:
+        with jax.ensure_compile_time_eval():
+            return jnp.where(self._is_bound, jnp.nan, self.values)
+
+    @property
+    def _is_bound(self) -> Array:
+        flags = (side for side in (self.left, self.right) if side is not None)
+        return functools.reduce(jnp.logical_or, flags, jnp.zeros(self.values.shape, bool))
 
 
 class Missing(Observation):
@@ -68,6 +108,45 @@ def impute(y: Any) -> Imputed:
     return Imputed(
         values, to_device(np.flatnonzero(np.isnan(np.asarray(values))), np.dtype("int32"))
     )
+
+
+def censored(y: Any, *, left: Any = None, right: Any = None) -> Censoring:
+    """An observation whose flagged entries are known only to be at most, or at least, as given.
+
+    An entry where `right` is true scores log P[Y >= y], and one where `left` is true log P[Y <= y].
+    The flags broadcast to the shape of `y`, and they alone decide.
+
+    >>> @jp.model
+    ... def lamps(site):
+    ...     site("life", jp.Exponential(site("rate", jp.Uniform(0, 1))))
+    >>> posterior = jp.condition(lamps(), life=jp.censored([2, 6], right=[True, True]))
+    >>> print(posterior.log_prob({"rate": 0.5}))
+    -4.0
+    """
+    values = as_float(y, "The data given to censored")
+    if has_gaps(values):
+        found = describe_first(values, np.isnan(np.asarray(values)))
+        raise ValueError(f"The data given to censored has a gap: {found}. Drop those rows.")
+    sides = [_side(flags, name, values) for flags, name in ((left, "left"), (right, "right"))]
+    if left is not None and right is not None and not is_traced(sides):
+        both = np.logical_and(*map(np.asarray, sides))
+        if both.any():
+            raise ValueError(
+                f"No entry can be censored left and right: {describe_first(both, both)}."
+            )
+    return Censoring(values, *sides)
+
+
+def _side(value: Any, name: str, values: Array) -> Array | None:
+    if value is None:
+        return None
+    flags = as_flags(value, name)
+    try:
+        return to_device(array_module(flags).broadcast_to(flags, values.shape))
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {flags.shape}, but must broadcast to the data's, {values.shape}."
+        ) from None
 
 
 def as_observation(name: str, value: Any) -> Observation:

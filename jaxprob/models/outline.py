@@ -106,7 +106,7 @@ def _describe(entry: Entry) -> SiteInfo:
     if not isinstance(entry, Variable):
         return SiteInfo("record" if isinstance(entry, Record) else "factor", shape, dtype)
     d, support = entry.distribution, entry.distribution.support
-    free = not (entry.observed or support.is_discrete)
+    free = not (entry.observed or support._has_atoms)
     return SiteInfo(
         "observed" if entry.observed else "unknown",
         shape,

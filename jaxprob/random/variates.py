@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import Shape
+from jaxprob._arrays import DType, Shape
+from jaxprob.special.double_logs import log_inverse_cloglog
 
 
 def log_gamma(key: Array, concentration: Array, shape: Shape) -> Array:
@@ -28,3 +29,36 @@ def bernoulli(key: Array, heads: Array, tails: Array, shape: Shape) -> Array:
 
 def categorical(key: Array, logits: Array, shape: Shape) -> Array:
     return jax.random.categorical(key, logits, shape=shape, mode="high")
+
+
+def binomial(key: Array, count: Array, heads: Array, tails: Array, shape: Shape) -> Array:
+    """It counts the rarer outcome, whose probability is accurate."""
+    count, heads, tails = jax.lax.stop_gradient((count, heads, tails))
+    rare = jax.random.binomial(key, count, jnp.minimum(heads, tails), shape, count.dtype)
+    return jnp.where(heads < tails, rare.astype(int), count.astype(int) - rare.astype(int))
+
+
+def multinomial(key: Array, count: Array, probs: Array, shape: Shape) -> Array:
+    """Each class takes a binomial share of what the earlier ones have left."""
+    later = jnp.cumsum(jnp.pad(probs[..., :0:-1], [(0, 0)] * (probs.ndim - 1) + [(1, 0)]), -1)
+
+    def take(left: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
+        key, own, rest = inputs
+        total = jnp.where(own + rest == 0, 1, own + rest)
+        taken = binomial(key, left.astype(probs.dtype), own / total, rest / total, shape)
+        return left - taken, taken
+
+    by_class = (jnp.moveaxis(x, -1, 0) for x in (probs, later[..., ::-1]))
+    keys, start = jax.random.split(key, probs.shape[-1]), jnp.broadcast_to(count.astype(int), shape)
+    return jnp.moveaxis(jax.lax.scan(take, start, (keys, *by_class))[1], 0, -1)
+
+
+def log_exponential(key: Array, shape: Shape, dtype: DType) -> Array:
+    """The logarithm of an Exponential(1) variate, resolved far into both tails."""
+    return -jax.random.gumbel(key, shape, dtype, mode="high")
+
+
+def log_tail_area(key: Array, shape: Shape, dtype: DType) -> tuple[Array, Array]:
+    """A uniform variate u, as log u and log(1 - u), neither of which loses the digits near 1."""
+    x = log_exponential(key, shape, dtype)
+    return log_inverse_cloglog(x), -jnp.exp(x)

@@ -13,6 +13,7 @@ from jax import Array
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from jaxprob._arrays import as_float, working_dtype
+from jaxprob._derivatives import custom_jvp
 from jaxprob.safe._scaling import binary_exponent, times_power_of_two
 
 
@@ -72,7 +73,7 @@ def _products_before(x: Array) -> Array:
     return jnp.cumprod(jnp.concatenate([jnp.ones_like(x[..., :1]), x[..., :-1]], -1), -1)
 
 
-@jax.custom_jvp
+@custom_jvp
 def _prod(x: Array) -> Array:
     return _cumprod(x)[..., -1]
 
@@ -85,7 +86,7 @@ def _prod_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return _prod(x), jnp.sum(times_power_of_two(others, total[..., -1:] - exponent) * dx, -1)
 
 
-@jax.custom_jvp
+@custom_jvp
 def _cumprod(x: Array) -> Array:
     mantissa, _, total = _split(x)
     return times_power_of_two(jnp.cumprod(mantissa, -1), total)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import as_float, working_dtype
+from jaxprob._derivatives import custom_jvp
 from jaxprob.safe._apply_slope import apply_slope
 from jaxprob.safe._scaling import binary_exponent, times_power_of_two
 
@@ -27,7 +28,7 @@ def sqrt(x: Any) -> Array:
     return _power_of_root(as_float(x, "x"), 1)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+@functools.partial(custom_jvp, nondiff_argnums=(1,))
 def _power_of_root(x: Array, n: int) -> Array:
     """x^(n/2) for odd n. Its derivative is the same function, so every order is protected."""
     root = jnp.sqrt(x)
@@ -60,7 +61,7 @@ def _rescale(x: Array, axis: Axis) -> tuple[Array, Array]:
     return times_power_of_two(x, -exponent), exponent
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+@functools.partial(custom_jvp, nondiff_argnums=(1,))
 def _norm(x: Array, axis: Axis) -> Array:
     scaled, exponent = _rescale(x, axis)
     return times_power_of_two(jnp.sqrt(jnp.sum(scaled**2, axis)), exponent.squeeze(axis))

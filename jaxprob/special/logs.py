@@ -14,6 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jaxprob._derivatives import custom_jvp
+
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)
 LOG_SQRT_2PI = math.log(2 * math.pi) / 2
@@ -57,7 +59,7 @@ def log_weighted_sum_exp(x: Array, weights: Array | None = None) -> Array:
 def _times_logarithm(logarithm: Callable[[Array], Array], root: float) -> Callable[..., Array]:
     """a * logarithm(x), where `logarithm` is that of |x - root|. At a = 0 it is 0 for any x."""
 
-    @jax.custom_jvp
+    @custom_jvp
     def function(a: Array, x: Array) -> Array:
         return jnp.where(a == 0, 0, a * logarithm(x))
 
@@ -83,3 +85,30 @@ xlog1my = _times_logarithm(log1m, root=1.0)
 def expected_log(probs: Array, log_probs: Array) -> Array:
     """p * log(p), to which an impossible outcome adds nothing, in value or in gradient."""
     return probs * jnp.where(log_probs == -jnp.inf, 0, log_probs)
+
+
+@jax.custom_jvp
+def log_ratio(a: Array, b: Array) -> Array:
+    """log(a / b) for positive numbers, also where the ratio overflows or underflows."""
+    ratio = a / b
+    is_safe = (ratio > 1e-30) & (ratio < 1e30)
+    return jnp.log(jnp.where(is_safe, ratio, a)) - jnp.where(is_safe, 0, jnp.log(b))
+
+
+@log_ratio.defjvp
+def _log_ratio_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a, b), (da, db) = primals, tangents
+    return log_ratio(a, b), da / a - db / b
+
+
+def log_add(a: Array, b: Array) -> Array:
+    """log(exp(a) + exp(b))."""
+    larger, smaller = jnp.where(a > b, a, b), jnp.where(a > b, b, a)
+    alone = smaller == -jnp.inf
+    return larger + jnp.log1p(jnp.exp(jnp.where(alone, -jnp.inf, smaller - larger)))
+
+
+def log_sub(a: Array, b: Array) -> Array:
+    """log(exp(a) - exp(b)), which is -inf if b >= a."""
+    empty = b >= a
+    return jnp.where(empty, -jnp.inf, a + log1mexp(jnp.where(empty, -1, b - a)))

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
 
-from jaxprob.special.logs import LOG_SQRT_2PI
+from jaxprob._derivatives import custom_jvp
+from jaxprob.special.logs import LOG_SQRT_2PI, log1mexp
 
 _FAR = 8.0  # erfc is still far from underflow here, and the fraction has converged
 _TERMS = 16
@@ -22,7 +23,7 @@ def _far_hazard(t: Array) -> Array:
     return result
 
 
-@jax.custom_jvp
+@custom_jvp
 def log_ndtr(z: Array) -> Array:
     """log P[Z <= z] for a standard normal Z."""
     smaller_tail = special.erfc(jnp.abs(z) / math.sqrt(2)) / 2
@@ -38,3 +39,14 @@ def _log_ndtr_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     near = jnp.where(is_far, 0, z)
     near_slope = jnp.exp(-(near**2) / 2 - LOG_SQRT_2PI - log_ndtr(near))
     return log_ndtr(z), jnp.where(is_far, _far_hazard(jnp.where(is_far, -z, _FAR)), near_slope) * dz
+
+
+def invert_log_ndtr(log_q: Array) -> Array:
+    """The z at which log P[Z <= z] is `log_q`, without derivatives."""
+    smaller = jnp.minimum(log_q, log1mexp(log_q))
+    z = -jnp.sqrt(-2 * smaller - jnp.log(-4 * math.pi * smaller))
+    z = jnp.where(smaller > -60, special.ndtri(jnp.exp(smaller)), z)
+    for _ in range(2):  # Newton's steps
+        value, slope = jax.jvp(log_ndtr, (z,), (jnp.ones_like(z),))
+        z -= jnp.where(smaller > -60, 0, (value - smaller) / slope)
+    return jnp.where(log_q > smaller, -z, z)

@@ -1,15 +1,13 @@
-"""The cdf of Student's t distribution."""
+"""The density and the tails of Student's t distribution."""
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
-from jax.scipy import special
 
 from jaxprob.special.gamma_ratios import log_gamma_half_step
-from jaxprob.special.logs import LOG_SQRT_2PI, log1p_square
+from jaxprob.special.incomplete import invert_beta_tail, log_beta_tail
+from jaxprob.special.logs import LOG_2, LOG_SQRT_2PI, log1mexp, log1p_square, log_ratio
 
 
 def student_log_density(df: Array, x: Array, scale: Any = 1.0) -> Array:
@@ -17,22 +15,21 @@ def student_log_density(df: Array, x: Array, scale: Any = 1.0) -> Array:
     return -(df + 1) / 2 * log1p_square(x, scale * jnp.sqrt(df)) - log_normaliser
 
 
-@jax.custom_jvp
-def student_cdf(df: Array, z: Array) -> Array:
-    """P[T <= z]. Each branch hands the incomplete beta function the argument that is not near 1."""
-    ratio = z**2 / df
-    centre = 1 - special.betainc(0.5, df / 2, 1 / (1 + 1 / ratio))
-    tail = special.betainc(df / 2, 0.5, 1 / (1 + ratio))
-    beyond_overflow = 2 * jnp.exp(student_log_density(df, z) + jnp.log(jnp.abs(z) / df))
-    both_tails = jnp.where(ratio > 1e20, beyond_overflow, jnp.where(centre > 0.3, centre, tail))
-    return jnp.where(z < 0, both_tails / 2, 1 - both_tails / 2)
+def log_folded_tail(df: Array, x: Array, scale: Array, upper: Any) -> Array:
+    """A tail of |T| at x / scale > 0, since T^2 / (df + T^2) is Beta(1/2, df/2)."""
+    logit = 2 * log_ratio(x, scale * jnp.sqrt(df))
+    return log_beta_tail(jnp.full_like(df, 0.5), df / 2, logit, upper)
 
 
-def _student_cdf_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (df, z), (d_df, dz) = primals, tangents
-    if not isinstance(d_df, SymbolicZero):
-        raise NotImplementedError("StudentT's cdf has no derivative with respect to df.")
-    return student_cdf(df, z), jnp.exp(student_log_density(df, z)) * dz
+def invert_folded_tail(df: Array, log_q: Array, upper: Any) -> Array:
+    """log |t|, without derivatives."""
+    return (invert_beta_tail(jnp.full_like(df, 0.5), df / 2, log_q, upper) + jnp.log(df)) / 2
 
 
-student_cdf.defjvp(_student_cdf_jvp, symbolic_zeros=True)
+def student_log_cdf(df: Array, x: Array, scale: Array) -> Array:
+    """log P[T <= x / scale]. At the centre, where log |x| has no slope, it is a Taylor series."""
+    central = (x / scale) ** 2 * (1 + 1 / df) < jnp.finfo(x.dtype).eps ** 0.5
+    z = jnp.where(central, x, 0) / scale
+    rise = jnp.exp(student_log_density(df, 0 * z)) * z * (1 - z**2 * (1 + 1 / df) / 6)
+    beyond = log_folded_tail(df, jnp.where(central, scale, jnp.abs(x)), scale, True) - LOG_2
+    return jnp.where(central, jnp.log(0.5 + rise), jnp.where(x < 0, beyond, log1mexp(beyond)))

@@ -10,6 +10,17 @@ import numpy as np
 from scipy import special, stats
 
 import jaxprob as jp
+from tests.distributions import references as ref
+from tests.distributions.references import (
+    SWITCHES,
+    autoregression,
+    categorical,
+    dirichlet,
+    gaussian,
+    mixture,
+    one_hot,
+    two_regimes,
+)
 
 
 class Row(NamedTuple):
@@ -17,6 +28,7 @@ class Row(NamedTuple):
     reference: Callable
     parameters: dict
     lacks: tuple = ()  # statistics without a formula
+    tolerance: float = 1e-9  # of the reference's statistics and quantiles
 
     def build(self, index=..., dtype=float):
         return self.make(**{k: np.asarray(v, dtype)[index] for k, v in self.parameters.items()})
@@ -30,88 +42,14 @@ class Row(NamedTuple):
         return np.stack([self.frozen(i).rvs(size=count, random_state=random) for i in (0, 1)], 1)
 
 
-class Vectors:
-    """What the tests need of a reference over vectors. Marginals are those of the coordinates."""
-
-    def __init__(self, logpdf, rvs, entropy, marginals):
-        self.logpdf, self.rvs, self.entropy, self.marginals = logpdf, rvs, entropy, marginals
-
-    def mean(self):
-        return [marginal.mean() for marginal in self.marginals]
-
-    def var(self):
-        return [marginal.var() for marginal in self.marginals]
-
-
-def dirichlet(a):
-    d = stats.dirichlet(a)
-    return Vectors(
-        lambda x: d.logpdf(x.T), d.rvs, d.entropy, [stats.beta(k, a.sum() - k) for k in a]
-    )
-
-
-def gaussian(loc, covariance):
-    d = stats.multivariate_normal(loc, covariance)
-    marginals = list(map(stats.norm, loc, np.sqrt(np.diag(covariance))))
-    return Vectors(d.logpdf, d.rvs, d.entropy, marginals)
-
-
-def one_hot(probs):
-    d = stats.multinomial(1, probs / probs.sum())
-    return Vectors(d.logpmf, d.rvs, d.entropy, list(map(stats.bernoulli, probs / probs.sum())))
-
-
-def categorical(weights):
-    return stats.rv_discrete(values=(range(len(weights)), weights / weights.sum()))()
-
-
-def mixture(weights, parts):
-    class Mixed(stats.rv_continuous):
-        def _pdf(self, x):
-            return sum(w * part.pdf(x) for w, part in zip(weights, parts, strict=True))
-
-        def _cdf(self, x):
-            return sum(w * part.cdf(x) for w, part in zip(weights, parts, strict=True))
-
-        def _sf(self, x):
-            return sum(w * part.sf(x) for w, part in zip(weights, parts, strict=True))
-
-        def _munp(self, n):
-            return sum(w * part.moment(n) for w, part in zip(weights, parts, strict=True))
-
-    return Mixed()()
-
-
-def autoregression(phi, scale):
-    """Three steps of x[t + 1] = phi x[t] + noise from x[0] ~ N(1, 2^2), seen with an error."""
-    weights = np.tril(phi ** np.subtract.outer(range(3), range(3)).clip(0))
-    covariance = weights @ np.diag([4, scale**2, scale**2]) @ weights.T + 0.25 * np.eye(3)
-    return gaussian(weights[:, 0], covariance)
-
-
-def two_regimes(probs, loc):
-    """Two steps of a chain that starts from `probs`, as a mixture over its four paths."""
-    joint = (probs / probs.sum())[:, None] * SWITCHES
-    paths = [stats.multivariate_normal([a, b]) for a in loc for b in loc]
-
-    def logpdf(x):
-        return special.logsumexp([path.logpdf(x) for path in paths], 0, joint.reshape(4, 1))
-
-    def rvs(size, random_state):
-        chosen = random_state.choice(4, size, p=joint.ravel())
-        return np.array([paths[k].rvs(random_state=random_state) for k in chosen])
-
-    marginals = [mixture(joint.sum(axis), list(map(stats.norm, loc))) for axis in (1, 0)]
-    return Vectors(logpdf, rvs, None, marginals)
-
-
-SWITCHES = np.array([[0.9, 0.1], [0.3, 0.7]])
 LOC, SCALE = {"loc": [-0.5, 2.0]}, {"scale": [0.7, 3.0]}
 CENTRES = {"loc": [[0.5, -1.0, 2.0], [0.0, 3.0, 1.0]]}
 FACTORS = np.array([[[1, 0, 0], [0.5, 2, 0], [-1, 0.3, 0.7]], [[3, 0, 0], [-2, 1, 0], [0, 1, 0.5]]])
 MATRICES = FACTORS @ FACTORS.mT
 WEIGHTS = [[1.0, 2.0, 5.0], [0.6, 0.1, 0.3]]
 SHARES = np.array([0.25, 0.75])
+
+STATISTICS = ("mean", "variance", "entropy", "mode")
 
 TABLE = {
     "Normal": Row(jp.Normal, stats.norm, LOC | SCALE),
@@ -130,7 +68,7 @@ TABLE = {
     "Uniform": Row(
         jp.Uniform, lambda a, b: stats.uniform(a, b - a), {"low": [-1.0, 2.0], "high": [0.5, 9.0]}
     ),
-    "Poisson": Row(jp.Poisson, stats.poisson, {"rate": [0.8, 37.5]}, lacks=("entropy",)),
+    "Poisson": Row(jp.Poisson, stats.poisson, {"rate": [0.8, 37.5]}),
     "Bernoulli-probs": Row(jp.Bernoulli, stats.bernoulli, {"probs": [0.2, 0.7]}),
     "Bernoulli-logits": Row(
         jp.Bernoulli, lambda t: stats.bernoulli(special.expit(t)), {"logits": [0.0, -1.5]}
@@ -151,6 +89,205 @@ TABLE = {
     ),
     "MultivariateNormal-tril": Row(
         jp.MultivariateNormal, lambda m, f: gaussian(m, f @ f.T), CENTRES | {"scale_tril": FACTORS}
+    ),
+    "Laplace": Row(jp.Laplace, stats.laplace, LOC | SCALE),
+    "AsymmetricLaplace": Row(
+        jp.AsymmetricLaplace,
+        lambda m, s, k: stats.laplace_asymmetric(k, m, s),
+        LOC | SCALE | {"asymmetry": [0.4, 2.0]},
+    ),
+    "Logistic": Row(jp.Logistic, stats.logistic, LOC | SCALE),
+    "Gumbel": Row(jp.Gumbel, stats.gumbel_r, LOC | SCALE),
+    "GeneralizedExtremeValue": Row(
+        jp.GeneralizedExtremeValue,
+        lambda m, s, c: stats.genextreme(-c, m, s),
+        LOC | SCALE | {"concentration": [-0.3, 0.05]},
+    ),
+    "GeneralizedPareto": Row(
+        jp.GeneralizedPareto,
+        lambda m, s, c: stats.genpareto(c, m, s),
+        LOC | SCALE | {"concentration": [-0.3, 0.05]},
+    ),
+    "HalfStudentT": Row(jp.HalfStudentT, ref.half_t, {"df": [3.5, 45.0]} | SCALE, tolerance=1e-7),
+    "InverseGamma": Row(
+        jp.InverseGamma,
+        lambda a, b: stats.invgamma(a, 0, b),
+        {"concentration": [1.5, 12.0], "rate": [2.0, 0.5]},
+    ),
+    "Chi2": Row(jp.Chi2, stats.chi2, {"df": [3.0, 25.0]}),
+    "FisherSnedecor": Row(jp.FisherSnedecor, stats.f, {"df1": [3.0, 8.0], "df2": [5.0, 30.0]}),
+    "BetaProportion": Row(
+        lambda loc, concentration: jp.BetaProportion(mean=loc, concentration=concentration),
+        lambda m, c: stats.beta(m * c, (1 - m) * c),
+        {"loc": [0.3, 0.8], "concentration": [5.0, 20.0]},
+    ),
+    "Kumaraswamy": Row(
+        jp.Kumaraswamy,
+        ref.kumaraswamy,
+        {"concentration1": [1.5, 4.0], "concentration0": [2.0, 3.5]},
+        tolerance=1e-7,
+    ),
+    "Weibull": Row(
+        jp.Weibull, lambda s, k: stats.weibull_min(k, 0, s), SCALE | {"concentration": [0.8, 15.0]}
+    ),
+    "Gompertz": Row(
+        jp.Gompertz,
+        lambda c, r: stats.gompertz(c, 0, 1 / r),
+        {"concentration": [0.05, 3.0], "rate": [2.0, 0.5]},
+        tolerance=1e-7,
+    ),
+    "Pareto": Row(jp.Pareto, lambda s, a: stats.pareto(a, 0, s), SCALE | {"alpha": [1.5, 9.0]}),
+    "InverseGaussian": Row(
+        jp.InverseGaussian,
+        lambda m, c: stats.invgauss(m / c, 0, c),
+        {"loc": [2.0, 0.5], "concentration": [0.6, 12.0]},
+    ),
+    "SkewNormal": Row(
+        jp.SkewNormal,
+        lambda m, s, c: stats.skewnorm(c, m, s),
+        LOC | SCALE | {"concentration": [-0.7, 5.0]},
+        tolerance=1e-7,
+    ),
+    "LogUniform": Row(jp.LogUniform, stats.loguniform, {"low": [0.01, 2.0], "high": [5.0, 3.0]}),
+    "VonMises": Row(jp.VonMises, ref.VonMises, LOC | {"concentration": [0.4, 6.0]}, tolerance=1e-7),
+    "ContinuousBernoulli": Row(
+        jp.ContinuousBernoulli, lambda t: stats.truncexpon(-t, 0, -1 / t), {"logits": [-0.3, -6.0]}
+    ),
+    "RelaxedBernoulli": Row(
+        jp.RelaxedBernoulli,
+        ref.relaxed_bernoulli,
+        {"temperature": [0.7, 2.0], "probs": [0.2, 0.7]},
+        lacks=STATISTICS,
+    ),
+    "Binomial": Row(
+        lambda logits: jp.Binomial(300, logits=logits),
+        lambda t: stats.binom(300, special.expit(t)),
+        {"logits": [-4.0, 0.5]},
+    ),
+    "Geometric": Row(jp.Geometric, lambda p: stats.geom(p, -1), {"probs": [0.05, 0.7]}),
+    "NegativeBinomial": Row(
+        jp.NegativeBinomial,
+        lambda r, p: stats.nbinom(r, 1 - p),
+        {"total_count": [0.7, 12.0], "probs": [0.8, 0.3]},
+        lacks=("entropy",),
+    ),
+    "NegativeBinomial2": Row(
+        jp.NegativeBinomial2,
+        lambda m, c: stats.nbinom(c, c / (c + m)),
+        {"loc": [2.0, 30.0], "concentration": [0.6, 12.0]},
+        lacks=("entropy",),
+    ),
+    "BetaBinomial": Row(
+        lambda **both: jp.BetaBinomial(**both, total_count=70),
+        lambda a, b: stats.betabinom(70, a, b),
+        {"concentration1": [0.6, 14.0], "concentration0": [2.0, 3.5]},
+        lacks=("entropy",),
+    ),
+    "DiscreteUniform": Row(
+        jp.DiscreteUniform, lambda a, b: stats.randint(a, b + 1), {"low": [-2, 3], "high": [4, 5]}
+    ),
+    "OrderedLogistic": Row(
+        jp.OrderedLogistic,
+        lambda t, c: categorical(np.diff([0, *special.expit(c - t), 1])),
+        {"predictor": [0.3, -1.0], "cutpoints": [[-1.0, 0.5, 2.0], [-3.0, -2.0, 1.0]]},
+    ),
+    "Multinomial": Row(
+        lambda probs: jp.Multinomial(9, probs=probs),
+        lambda p: one_hot(p, 9),
+        {"probs": WEIGHTS},
+        lacks=("entropy", "mode"),
+    ),
+    "DirichletMultinomial": Row(
+        lambda concentration: jp.DirichletMultinomial(concentration, 9),
+        ref.dirichlet_multinomial,
+        {"concentration": WEIGHTS},
+        lacks=("entropy", "mode"),
+    ),
+    "OneHotCategoricalStraightThrough": Row(
+        jp.OneHotCategoricalStraightThrough, one_hot, {"probs": WEIGHTS}
+    ),
+    "RelaxedOneHotCategorical": Row(
+        jp.RelaxedOneHotCategorical,
+        ref.relaxed_one_hot,
+        {"temperature": [0.9, 2.0], "probs": [[1.0, 3.0], [0.8, 0.2]]},
+        lacks=STATISTICS,
+    ),
+    "LowRankMultivariateNormal": Row(
+        jp.LowRankMultivariateNormal,
+        lambda m, w, d: gaussian(m, w @ w.T + np.diag(d)),
+        CENTRES | {"cov_factor": FACTORS[..., :2], "cov_diag": WEIGHTS},
+    ),
+    "MultivariateStudentT": Row(
+        jp.MultivariateStudentT,
+        ref.multivariate_t,
+        {"df": [5.0, 30.0]} | CENTRES | {"scale_tril": FACTORS},
+    ),
+    "MatrixNormal": Row(
+        jp.MatrixNormal,
+        ref.matrix_normal,
+        {
+            "loc": MATRICES[..., :2],
+            "scale_tril_row": FACTORS,
+            "scale_tril_column": FACTORS[::-1, :2, :2],
+        },
+    ),
+    "ZeroSumNormal": Row(lambda scale: jp.ZeroSumNormal(scale, (2, 3)), ref.zero_sums, SCALE),
+    "GaussianRandomWalk": Row(
+        lambda scale: jp.GaussianRandomWalk(scale, 3),
+        lambda s: gaussian(np.zeros(3), s**2 * np.tri(3) @ np.tri(3).T),
+        SCALE,
+    ),
+    "LKJCholesky": Row(
+        lambda concentration: jp.LKJCholesky(3, concentration),
+        ref.lkj,
+        {"concentration": [1.6, 4.0]},
+        tolerance=1e-7,
+    ),
+    "Wishart": Row(
+        jp.Wishart,
+        ref.wishart(stats.wishart),
+        {"concentration": [4.5, 9.0], "scale_matrix": MATRICES},
+    ),
+    "InverseWishart": Row(
+        jp.InverseWishart,
+        ref.wishart(stats.invwishart),
+        {"concentration": [7.5, 19.0], "scale_matrix": MATRICES},
+    ),
+    "Truncated-normal": Row(
+        lambda loc, low, high: jp.Truncated(jp.Normal(loc, 1), low, high),
+        lambda m, a, b: stats.truncnorm(a - m, b - m, m),
+        LOC | {"low": [-1.0, 7.0], "high": [0.5, 9.0]},
+        tolerance=1e-7,
+    ),
+    "Truncated-poisson": Row(
+        lambda rate: jp.Truncated(jp.Poisson(rate), 2),
+        lambda r: categorical(stats.poisson.pmf(range(60), r) * (np.arange(60) > 1)),
+        {"rate": [0.8, 7.5]},
+        lacks=STATISTICS[:3],
+    ),
+    "Censored": Row(
+        lambda probs: jp.Censored(jp.Geometric(probs=probs), 1, 3),
+        lambda p: categorical(np.array([0, 1 - (1 - p) ** 2, p * (1 - p) ** 2, (1 - p) ** 3])),
+        {"probs": [0.2, 0.5]},
+        lacks=STATISTICS,
+    ),
+    "ZeroInflated": Row(
+        lambda gate, probs: jp.ZeroInflated(jp.Categorical(probs=probs), gate=gate),
+        lambda g, w: categorical((1 - g) * w / w.sum() + [g, 0, 0]),
+        {"gate": [0.2, 0.7], "probs": WEIGHTS},
+        lacks=("entropy", "mode"),
+    ),
+    "Hurdle": Row(
+        lambda gate, probs: jp.Hurdle(jp.Categorical(probs=probs), gate=gate),
+        lambda g, w: categorical(np.array([g, *(1 - g) * w[1:] / w[1:].sum()])),
+        {"gate": [0.2, 0.7], "probs": WEIGHTS},
+        lacks=("entropy", "mode"),
+    ),
+    "Ordered": Row(
+        lambda low, high: jp.Ordered(jp.Uniform(low, high), 3),
+        ref.sorted_uniforms,
+        {"low": [-1.0, 2.0], "high": [0.5, 9.0]},
+        lacks=("mean", "variance", "mode"),
     ),
     "Independent": Row(
         lambda loc, scale: jp.Independent(jp.Normal(loc, scale[..., None]), 1),

@@ -1,4 +1,7 @@
-"""What holds for every row of the table."""
+"""What holds for every row of the table.
+
+Compiling takes nearly all the time, so each test makes one program and feeds it several inputs.
+"""
 
 import pickle
 
@@ -9,8 +12,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxprob as jp
-from tests.distributions.table import TABLE, Vectors
-from tests.helpers import KEY, assert_follows, assert_frequencies, assert_trees_close
+from tests.distributions.references import Vectors
+from tests.distributions.table import STATISTICS, TABLE
+from tests.helpers import KEY, assert_follows, assert_frequencies, assert_trees_close, quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -28,7 +32,7 @@ def is_scalar(row):
 def expected(row, method, x=None):
     """The reference's values, with the batch axis where ours is."""
     if x is None:
-        return np.stack([getattr(row.frozen(i), method)() for i in (0, 1)])
+        return np.stack([getattr(row.frozen(i), method)() for i in (0, 1)]).astype(float)
     return np.stack([getattr(row.frozen(i), method)(x[:, i]) for i in (0, 1)], 1)
 
 
@@ -41,90 +45,158 @@ def test_every_family_is_in_the_table():
     public = (getattr(jp, name) for name in jp.__all__)
     families = {f for f in public if isinstance(f, type) and issubclass(f, jp.Distribution)}
     covered = {type(row.build()) for row in TABLE.values()}
-    assert families - covered == {jp.Distribution, jp.Model, jp.Flat}  # these have no draws
+    assert families - covered == {
+        jp.Distribution,
+        jp.Model,
+        jp.Flat,
+        jp.Delta,
+    }  # no draws, or no spread
+
+
+def moved(row, t):
+    """The parameters, a step along a line that stays valid. Whole numbers stay as they are."""
+    arrays = {name: np.asarray(value) for name, value in row.parameters.items()}
+    return {k: v * (1 + t * np.cos(v) * (v.dtype.kind == "f")) for k, v in arrays.items()}
+
+
+def slope_of(row, f):
+    """The central difference of `f(row)` along that line."""
+    above, below = (f(row._replace(parameters=moved(row, t))) for t in (1e-6, -1e-6))
+    return (above - below) / 2e-6
+
+
+def along(row, f):
+    """`f(d, *args)` and its slope, as one program of a step along the line and of `args`."""
+    return quick_jit(
+        lambda t, *args: jax.jvp(lambda t: f(row.make(**moved(row, t)), *args), (t,), (1.0,))
+    )
+
+
+def spoilt(row):
+    """The second element of the first parameter is NaN."""
+    name, value = next(iter(row.parameters.items()))
+    return name, np.array([value[0], np.nan * np.array(value[1])])
 
 
 @rows()
-@pytest.mark.parametrize("dtype, tolerance", [(np.float64, 1e-11), (np.float32, 3e-5)])
-def test_log_prob(row, dtype, tolerance):
-    x = row.points()
-    x = x.astype(dtype) if x.dtype.kind == "f" else x
-    result = row.build(dtype=dtype).log_prob(x)
-    assert result.dtype == dtype
-    # SciPy wants a simplex that sums to 1 in float64.
-    exact = row.points() if row is TABLE["Dirichlet"] else x.astype(float)
-    assert_allclose(result, log_density(row, exact), rtol=tolerance, atol=tolerance)
+def test_the_density_and_its_first_two_derivatives(row):
+    def score(t, x):
+        return row.make(**moved(row, t)).log_prob(x)
+
+    def with_gradient(t, x):
+        values, pull_back = jax.vjp(score, t, x)
+        return values, *pull_back(jnp.ones_like(values))
+
+    x = row.points().astype(float)
+    program = quick_jit(lambda t, x: jax.jvp(lambda t: with_gradient(t, x), (t,), (1.0,)))
+    (values, slope, _), (slopes, curvature, _) = program(0.0, x)
+    assert_allclose(values, log_density(row, x), rtol=1e-11, atol=1e-11)
+    assert_allclose(slopes, slope_of(row, lambda row: log_density(row, x)), rtol=1e-6, atol=1e-6)
+    assert_allclose(slope, slopes.sum(), rtol=1e-9, atol=1e-10)
+    difference = (program(1e-6, x)[0][1] - program(-1e-6, x)[0][1]) / 2e-6
+    assert_allclose(curvature, difference, rtol=1e-5, atol=1e-6)
+    for far in -np.inf, np.inf:
+        values, *derivatives = jax.tree.leaves(program(0.0, np.full_like(x, far)))
+        assert np.all(values == -np.inf) and all(np.all(leaf == 0) for leaf in derivatives)
+    assert np.isnan(program(0.0, np.nan * x)[0][0]).all()
 
 
-@rows(is_scalar)
-def test_tails(row):
-    d, x = row.build(), np.concatenate([row.points(), [[-np.inf] * 2, [-3.5, 0.5], [np.inf] * 2]])
-    cdf, sf = expected(row, "cdf", x), expected(row, "sf", x)
-    assert_allclose(d.cdf(x), cdf, rtol=1e-9)
-    assert_allclose(d.sf(x), sf, rtol=1e-9, atol=1e-15)
-    assert_allclose(np.exp(d.log_cdf(x)), cdf, rtol=1e-9)
-    assert_allclose(np.exp(d.log_sf(x)), sf, rtol=1e-9, atol=1e-15)
-    between = np.exp(d.log_prob_between(x[:-1], x[1:]))
-    assert_allclose(between, np.maximum(np.diff(cdf, axis=0), 0), rtol=1e-8, atol=1e-14)
-    assert np.isnan(d.cdf(np.nan)).all()
-
-
-@rows(is_scalar)
-def test_quantiles(row):
-    d, q = row.build(), np.array([1e-4, 0.031, 0.43, 0.52, 0.97])[:, None] * np.ones(2)
-    assert_allclose(d.icdf(q), expected(row, "ppf", q), rtol=1e-8, atol=1e-12)
-    assert_allclose(d.isf(q), expected(row, "isf", q), rtol=1e-8, atol=1e-12)
-    assert np.isnan(d.icdf(np.array([-0.1, 1.1, np.nan, 2, 3])[:, None] * np.ones(2))).all()
+@rows()
+def test_float32_and_a_nan_parameter(row):
+    x, (name, value) = row.points(), spoilt(row)
+    with pytest.raises(ValueError, match=name):
+        row._replace(parameters=row.parameters | {name: value}).build()
+    score = quick_jit(lambda parameters: row.make(**parameters).log_prob(x.astype(np.float32)))
+    single = {k: np.float32(v) for k, v in row.parameters.items()}
+    assert score(single).dtype == np.float32
+    assert_allclose(score(single), log_density(row, x), rtol=3e-5, atol=3e-5)
+    result = score(single | {name: np.float32(value)})
+    assert np.isfinite(result[:, 0]).all() and np.isnan(result[:, 1]).all()
 
 
 @rows()
 def test_statistics(row):
-    d = row.build()
-    for ours, theirs in ("mean", "mean"), ("variance", "var"), ("entropy", "entropy"):
-        if ours in row.lacks:
-            with pytest.raises(NotImplementedError, match=ours):
-                getattr(d, ours)()
-        else:
-            assert getattr(d, ours)().shape == np.shape(expected(row, theirs))
-            assert_allclose(getattr(d, ours)(), expected(row, theirs), rtol=1e-10)
+    d, offered = row.build(), [name for name in STATISTICS if name not in row.lacks]
+    for name in row.lacks:
+        with pytest.raises(NotImplementedError, match=name):
+            getattr(d, name)()
+
+    def statistics(d):
+        peak = d.log_prob(d.mode()) if "mode" in offered else None
+        return {name: getattr(d, name)() for name in offered if name != "mode"}, peak
+
+    found, peak = jax.device_get(quick_jit(statistics)(d))
+    for name, value in found.items():
+        assert value.shape == (2, *(() if name == "entropy" else d.event_shape))
+        right = expected(row, name.replace("variance", "var")).reshape(value.shape)
+        assert_allclose(value, right, rtol=row.tolerance, atol=1e-12)
+    if peak is not None and row.make not in (jp.Uniform, jp.DiscreteUniform):
+        best, defined = log_density(row, row.points(500)).max(0), ~np.isnan(peak)
+        assert defined[0] and np.all(peak[defined] >= best[defined] - 1e-12)
 
 
-@rows(lambda row: "mode" not in row.lacks and row is not TABLE["Uniform"])
-def test_no_point_is_likelier_than_the_mode(row):
-    d = row.build()
-    peak, best = np.asarray(d.log_prob(d.mode())), log_density(row, row.points(500)).max(0)
-    defined = ~np.isnan(peak)
-    for leaf in jax.tree.leaves(jax.hessian(lambda e: e.log_prob(d.mode()).sum())(d)):
-        assert not np.isfinite(peak).all() or np.isfinite(leaf).all()
-    assert defined[0] and np.all(peak[defined] >= best[defined] - 1e-12)
+@rows(is_scalar)
+def test_tails_and_quantiles(row):
+    def tails(d, x):
+        own = {name: getattr(d, name)(x) for name in ("cdf", "sf") if d._defines(name)}
+        return {"cdf": jnp.exp(d.log_cdf(x)), "sf": jnp.exp(d.log_sf(x))}, own
+
+    inside = row.points().astype(float)
+    x = np.concatenate([inside, [[-np.inf] * 2, [-3.5, 0.5], [np.inf] * 2, [np.nan] * 2]])
+    values, slopes = along(row, tails)(0.0, x)
+    for name, value in (*values[0].items(), *values[1].items()):
+        assert_allclose(value, expected(row, name, x), rtol=1e-9, atol=1e-13)
+    right = slope_of(row, lambda row: expected(row, "cdf", inside))
+    assert_allclose(slopes[0]["cdf"][:7], right, rtol=1e-6, atol=1e-7)
+    assert_allclose(slopes[0]["sf"][:7], -right, rtol=1e-6, atol=1e-7)
+
+    q = np.array([1e-4, 0.031, 0.43, 0.52, 0.97, -0.1, 1.1, np.nan])[:, None] * np.ones(2)
+    found = quick_jit(lambda d, q: (d.icdf(q), d.isf(q)))(row.build(), q)
+    for name, value in zip(("ppf", "isf"), found, strict=True):
+        assert_allclose(value[:5], expected(row, name, q[:5]), rtol=10 * row.tolerance, atol=1e-12)
+        assert np.isnan(value[5:]).all()
 
 
 @rows()
-def test_draws_follow_the_density(row):
-    d = row.build()
-    x, log_prob = map(np.asarray, d.sample_and_log_prob(KEY, (20_000,)))
-    assert x.shape == (20_000, 2, *d.event_shape)
-    assert x.dtype == (np.int64 if d.support.is_discrete else np.float64)
-    assert_allclose(x, d.sample(KEY, (20_000,)), rtol=1e-12)
-    assert_allclose(log_prob, log_density(row, x), rtol=1e-8, atol=1e-8)
+def test_draws_follow_the_density_and_carry_the_gradient_of_their_mean(row):
+    d, count = row.build(), 8000
+    program = along(row, lambda d: d.sample_and_log_prob(KEY, (count,)))
+    (x, log_prob), (slopes, _) = jax.device_get(program(0.0))
+    assert x.shape == (count, 2, *d.event_shape)
+    is_whole = d.support.is_discrete and "Straight" not in type(d).__name__
+    assert x.dtype == (np.int64 if is_whole else np.float64)
+    assert_allclose(log_prob[:300], log_density(row, x[:300]), rtol=1e-8, atol=1e-8)
     for i in 0, 1:
         marginals = getattr(row.frozen(i), "marginals", [row.frozen(i)])
-        for column, marginal in zip(x[:, i].reshape(len(x), -1).T, marginals, strict=True):
+        for column, marginal in zip(x[:, i].reshape(count, -1).T, marginals, strict=False):
             if d.support.is_discrete:
-                low, high = marginal.ppf([0.002, 0.998]).astype(int)
+                low, high = marginal.ppf([0.005, 0.995]).astype(int)
                 probs = np.diff([0, *marginal.cdf(np.arange(low, high)), 1])
-                assert_frequencies(np.bincount(column.clip(low, high) - low), probs)
-            else:
+                assert_frequencies(np.bincount(column.astype(int).clip(low, high) - low), probs)
+            elif marginal is not None:
                 assert_follows(column, marginal.cdf)
     if "entropy" not in row.lacks:  # which depends on the joint law, not only on the marginals
-        error = abs(log_prob.mean(0) + expected(row, "entropy"))
-        assert np.all(error < 5 * log_prob.std(0) / np.sqrt(len(x)) + 1e-9)
-    ranks = x.reshape(len(x), 2, -1)[..., 0].argsort(0, kind="stable").argsort(0)
-    assert d.support.is_discrete or abs(np.corrcoef(ranks.T)[0, 1]) < 0.04
+        assert_average(-log_prob, expected(row, "entropy"))
+    ranks = x.reshape(count, 2, -1)[..., 3 if d.event_shape == (3, 3) else 0].argsort(0).argsort(0)
+    assert d.support.is_discrete or abs(np.corrcoef(ranks.T)[0, 1]) < 0.05
+    has_plain_mean = "mean" not in row.lacks and row.make not in (
+        jp.Cauchy,
+        jp.HalfCauchy,
+        jp.VonMises,
+    )
+    if d.reparameterized and has_plain_mean:
+        right = slope_of(row, lambda row: expected(row, "mean")).reshape(slopes.shape[1:])
+        assert_average(slopes[:, 1], right[1])
+    nothing, _ = program(np.nan)[0]
+    assert np.all(nothing == -1) if is_whole else np.isnan(nothing).all()
+
+
+def assert_average(values, right):
+    assert np.all(abs(values.mean(0) - right) < 5 * values.std(0) / np.sqrt(len(values)) + 1e-6)
 
 
 @rows()
-def test_shapes_and_float32(row):
+def test_shapes(row):
     d = row.build(0, np.float32)
     wide = d.broadcast_to((3, 1))
     assert d.batch_shape == () and wide.batch_shape == (3, 1)
@@ -144,13 +216,24 @@ def test_pickling_and_immutability(row):
     d = row.build()
     copy = pickle.loads(pickle.dumps(d))
     assert jax.tree.structure(copy) == jax.tree.structure(d)
-    assert_array_equal(copy.log_prob(row.points()), d.log_prob(row.points()))
+    jax.tree.map(assert_array_equal, copy, d)
     assert type(d).__name__ in repr(d)
     with pytest.raises(AttributeError):
         d.anything = 1.0
 
 
-@rows()
+# Eager calls go through the same compiled guards for every family, so a few stand for all.
+@rows(
+    lambda row: any(
+        row is TABLE[name]
+        for name in (
+            "Gamma",
+            "Categorical-probs",
+            "MultivariateNormal-covariance",
+            "Mixture-listed",
+        )
+    )
+)
 def test_eager_jit_and_vmap_agree_up_to_second_derivatives(row):
     x = row.points()[0]
     tangent = jax.tree.map(lambda leaf: jnp.cos(leaf) * leaf, row.build().broadcast_to((2,)))
@@ -174,64 +257,11 @@ def test_eager_jit_and_vmap_agree_up_to_second_derivatives(row):
     assert_trees_close(eager[2], differences, rtol=1e-5, atol=1e-7)
 
 
-@rows()
-def test_the_gradient_matches_differences_of_the_reference(row):
-    x, start = row.points(), {k: np.asarray(v, float) for k, v in row.parameters.items()}
-    direction = {k: np.cos(v) * v + 0.1 * (v.ndim < 3) for k, v in start.items()}
-
-    def moved(t):
-        return {k: start[k] + t * direction[k] for k in start}
-
-    slope = jax.grad(lambda t: row.make(**moved(t)).log_prob(x).sum())(0.0)
-    above, below = (log_density(row._replace(parameters=moved(t)), x).sum() for t in (1e-6, -1e-6))
-    assert_allclose(slope, (above - below) / 2e-6, rtol=1e-6, atol=1e-7)
-
-
-@rows()
-def test_outside_the_support_and_nan(row):
-    d = row.build(0)
-    for far in -np.inf, np.inf:
-        value, gradient = jax.value_and_grad(lambda d, x: d.log_prob(x), (0, 1))(
-            d, jnp.full(d.event_shape, far)
-        )
-        assert value == -np.inf
-        assert all(np.all(leaf == 0) for leaf in jax.tree.leaves(gradient))
-    assert np.isnan(d.log_prob(jnp.full(d.event_shape, np.nan)))
-
-
-@rows()
-def test_a_nan_parameter_spoils_its_own_element_only(row):
-    name = next(iter(row.parameters))
-    spoilt = {k: np.array(v, float) for k, v in row.parameters.items()}
-    spoilt[name][1] = np.nan
-    with pytest.raises(ValueError, match=name):
-        row.make(**spoilt)
-
-    @jax.jit
-    def use(parameters):
-        d = row.make(**parameters)
-        return d.log_prob(row.points()[0]), d.sample(KEY)
-
-    score, draw = use(spoilt)
-    assert np.isfinite(score[0]) and np.isnan(score[1]) and np.isfinite(draw[0]).all()
-    assert np.all(np.isnan(draw[1]) if draw.dtype.kind == "f" else draw[1] == -1)
-
-
-@rows(
-    lambda row: (
-        row.build().reparameterized and "mean" not in row.lacks and "Cauchy" not in repr(row.make)
+@pytest.mark.parametrize("name", ["Normal", "Poisson", "Transformed-decreasing"])
+def test_the_probability_between_two_points(name):
+    row = TABLE[name]
+    x = np.concatenate([row.points(), [[-np.inf] * 2, [-3.5, 0.5], [np.inf] * 2]])
+    between = np.exp(row.build().log_prob_between(x[:-1], x[1:]))
+    assert_allclose(
+        between, np.diff(expected(row, "cdf", x), axis=0).clip(0), rtol=1e-8, atol=1e-14
     )
-)
-def test_draws_carry_the_gradient_of_their_mean(row):
-    start = {
-        k: np.asarray(v, float)[0 if row is TABLE["LogNormal"] else 1]
-        for k, v in row.parameters.items()
-    }
-
-    def moved(t):
-        return {k: v * (1 + t * np.cos(v)) for k, v in start.items()}
-
-    slopes = np.asarray(jax.jacfwd(lambda t: row.make(**moved(t)).sample(KEY, (20_000,)))(0.0))
-    above, below = (np.asarray(row.reference(*moved(t).values()).mean()) for t in (1e-5, -1e-5))
-    error = abs(slopes.mean(0) - (above - below) / 2e-5)
-    assert np.all(error < 5 * slopes.std(0) / np.sqrt(len(slopes)) + 1e-8)

@@ -28,10 +28,10 @@ def test_what_is_masked_leaves_no_trace(x64, join):
     assert_allclose(slopes[1], [1.5, 0, 2 / 3 - 2, 0])
 
 
-def test_a_mask_broadcasts_and_may_be_traced():
+def test_a_mask_broadcasts_and_may_be_traced(x64):
     d = jp.Masked(jp.Dirichlet([1, 1, 1]), MASK)
     assert d.batch_shape == (4,) and d.mask.dtype == bool and len(np.unique(d.sample(KEY))) == 12
-    assert_allclose(d.log_prob([0.2, 0.3, 0.5]), MASK * np.log(2), rtol=1e-6)
+    assert_allclose(d.log_prob([0.2, 0.3, 0.5]), MASK * np.log(2))
     score = jax.jit(lambda mask: jp.Masked(jp.Exponential(1), mask).log_prob(X))
     assert score(~np.isnan(X)).tolist() == [-0.5, 0, -2, -np.inf]
     assert np.isnan(score(~MASK)[1])
@@ -59,7 +59,9 @@ def gaussian_marginals(loc, covariance, points=POINTS):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in TABLE if "Multivariate" in name] + ["Independent"]
+    "name",
+    [name for name in TABLE if "MultivariateNormal" in name]
+    + ["GaussianRandomWalk", "Independent"],
 )
 def test_gaussians_integrate_out_any_coordinates(x64, name):
     row = TABLE[name]
@@ -99,9 +101,9 @@ def test_the_observed_part_keeps_its_edges():
     assert_allclose(scores, [-1, -np.inf, np.nan])
 
 
-def test_other_families_can_only_lose_whole_events():
+def test_other_families_can_only_lose_whole_events(x64):
     d, x = jp.Dirichlet([1, 1, 1]), np.array([[0.2, 0.3, 0.5], [np.nan] * 3])
-    assert_allclose(d.marginal_log_prob(x, ~np.isnan(x)), [np.log(2), 0], rtol=1e-6)
+    assert_allclose(d.marginal_log_prob(x, ~np.isnan(x)), [np.log(2), 0])
     with pytest.raises(NotImplementedError, match=r"Dirichlet.*only some"):
         d.marginal_log_prob(x[0], [True, False, True])
     assert np.isnan(jax.jit(d.marginal_log_prob)(x[0], jnp.array([True, False, True])))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxprob as jp
-from tests.helpers import KEY, assert_frequencies, assert_trees_close
+from tests.helpers import KEY, assert_frequencies, assert_trees_close, quick_jit
 
 Y = np.array([0.3, np.nan, 1.8, 4.1, 2.5])
 SEEN = ~np.isnan(Y)
@@ -44,7 +44,7 @@ def marginals(weights):
 @both_chains
 def test_the_likelihood_matches_brute_force_to_second_order(x64, params):
     def derivatives(f):
-        return jax.jit(lambda p: (jax.value_and_grad(f)(p), jax.hessian(f)(p)))(params)
+        return quick_jit(lambda p: (jax.value_and_grad(f)(p), jax.hessian(f)(p)))(params)
 
     ours = derivatives(lambda p: chain(p).marginal_log_prob(Y, SEEN))
     assert_trees_close(ours, derivatives(lambda p: jnp.log(path_weights(p).sum())))
@@ -58,8 +58,8 @@ def test_the_states_and_the_forecast_match_brute_force(x64, params):
     assert_allclose(d.smooth(Y).probs, smoothed, rtol=1e-12)
     ahead = np.stack([smoothed[-1] @ params[1], smoothed[-1] @ params[1] @ params[1]])
     assert_allclose(d.forecast(Y, 2).log_prob(1.0), np.log(ahead @ stats.norm.pdf(1.0, LOC)))
-    slopes = jax.jit(jax.jacrev(lambda p: chain(p).smooth(Y).probs))(params)
-    assert_trees_close(slopes, jax.jit(jax.jacfwd(lambda p: marginals(path_weights(p))))(params))
+    slopes = quick_jit(jax.jacrev(lambda p: chain(p).smooth(Y).probs))(params)
+    assert_trees_close(slopes, quick_jit(jax.jacfwd(lambda p: marginals(path_weights(p))))(params))
 
 
 @both_chains

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxprob as jp
-from tests.helpers import KEY, assert_moments, assert_trees_close
+from tests.helpers import KEY, assert_moments, assert_trees_close, quick_jit
 
 NILE = np.array(sm.datasets.nile.load_pandas().data["volume"], float)
 NILE[20:40] = NILE[60:80] = np.nan
@@ -79,7 +79,7 @@ def test_arma_matches_statsmodels_with_its_gradient(x64, theta):
     y, params = np.random.default_rng(0).normal(size=300), np.array([0.7, theta, 1.3])
     y[[0, 50, 51, 299]] = np.nan
     theirs = sm.tsa.SARIMAX(y, order=(1, 0, 1), tolerance=0)
-    ours = jax.jit(jax.value_and_grad(lambda p: arma(p, 300).marginal_log_prob(y, ~np.isnan(y))))
+    ours = quick_jit(jax.value_and_grad(lambda p: arma(p, 300).marginal_log_prob(y, ~np.isnan(y))))
     assert_allclose(ours(params)[0], theirs.loglike(params), rtol=1e-11)
     assert_allclose(ours(params)[1], differences(theirs.loglike, params), rtol=1e-6)
 
@@ -124,8 +124,8 @@ def test_a_vague_prior_costs_float32_few_digits():
 
     variances = np.array([1e-2, 1e-3, 1e-4, 1e-3])
     with jax.enable_x64():
-        expected = jax.device_get(jax.jit(results)(variances))
-    found = jax.jit(results)(variances.astype(np.float32))
+        expected = jax.device_get(quick_jit(results)(variances))
+    found = quick_jit(results)(variances.astype(np.float32))
     for a, b, atol in zip(found, expected, [0, 0, 2e-3, 0], strict=True):
         assert_allclose(a, b, rtol=1e-2, atol=atol)
 
@@ -210,13 +210,13 @@ def test_gaps_in_single_coordinates_match_one_dense_gaussian_to_second_order(x64
             return sum(jnp.sin(x).sum() for x in f(p))
 
         direction = jax.tree.map(np.cos, PARTS)
-        return jax.jit(lambda p: (f(p), jax.jvp(jax.grad(total), (p,), (direction,))))(PARTS)
+        return quick_jit(lambda p: (f(p), jax.jvp(jax.grad(total), (p,), (direction,))))(PARTS)
 
     assert_trees_close(derivatives(ours), derivatives(theirs), rtol=1e-8, atol=1e-9)
 
 
 def test_drawn_paths_have_the_joint_moments_of_the_posterior(x64):
-    _, mean, covariance = jax.device_get(jax.jit(dense)(PARTS))
+    _, mean, covariance = jax.device_get(quick_jit(dense)(PARTS))
     paths = general(PARTS).sample_states(KEY, np.broadcast_to(Y, (40_000, *Y.shape)))
     paths, covariance = np.asarray(paths).reshape(40_000, -1), covariance[:-2, :-2]
     sizes = np.sqrt(np.diag(covariance).clip(1e-20))
@@ -248,7 +248,7 @@ def test_batches_of_models_and_of_series_broadcast():
     )
     assert_allclose(d.smooth(y).mean()[1, 1], walk(2.0).smooth(y[1, 0]).mean(), rtol=1e-5)
     assert_allclose(jax.vmap(walk)(jnp.array([0.5, 2.0])).log_prob(y[2]), d.log_prob(y[2]))
-    spoilt = jax.jit(lambda scale: walk(scale).smooth(y[0]).mean())(np.float32([[-1], [2]]))
+    spoilt = quick_jit(lambda scale: walk(scale).smooth(y[0]).mean())(np.float32([[-1], [2]]))
     assert np.isnan(spoilt[0]).all() and np.isfinite(spoilt[1]).all()
 
 

@@ -14,6 +14,7 @@ from jax import lax
 from numpy.testing import assert_allclose
 
 import jaxprob as jp
+from tests.helpers import quick_jit
 
 ROWS, COLUMNS = 4, 3
 rng = np.random.default_rng(0)
@@ -173,7 +174,7 @@ def test_derivatives_equal_those_of_the_clean_program(blocks, order, seed):
 
             return jax.value_and_grad(f)(x), curvature(f, order, direction)(x)
 
-        return jax.jit(at, compiler_options={"xla_backend_optimization_level": 0})
+        return quick_jit(at)
 
     plain = [(keep, [(w.replace("nested", "plain"), n) for w, n in s], d) for keep, s, d in blocks]
     with jax.enable_x64():

@@ -71,7 +71,7 @@ def test_distances_with_their_diagonal_and_a_discarded_row():
 
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float32, jnp.float64])
-@pytest.mark.parametrize("name", jp.safe.__all__)
+@pytest.mark.parametrize("name", sorted(set(jp.safe.__all__) - {"exclude_unused"}))
 def test_results_keep_the_dtype(name, dtype):
     x = jnp.full(3, 4, dtype)
     assert getattr(jp.safe, name)(x).dtype == dtype

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob._arrays import Shape
+from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.constraints._intervals import Interval
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.discrete.categorical import Categorical
@@ -44,7 +45,7 @@ class Mixture(Distribution):
         first, *others = (part.support for part in self._components())
         if all(first._is_same_as(other) for other in (first, *others)):
             return first
-        if first.is_discrete:
+        if first.is_discrete and not jax.tree.leaves((first, others)):
             lows, highs = zip(*(support._bounds() for support in (first, *others)), strict=True)
             return constraints.integer_interval(min(lows), max(highs))
         ndim = len(self.event_shape)
@@ -56,6 +57,8 @@ class Mixture(Distribution):
             return self._stack(of_part, ndim)
 
         low, high = bound(0).min(-1 - ndim), bound(1).max(-1 - ndim)
+        if first.is_discrete:
+            return WholeBetween._unchecked(low=low, high=high)
         return Interval._unchecked(closed=True, low=low, high=high)
 
     @property
@@ -157,7 +160,9 @@ class Mixture(Distribution):
 
 def _share_a_measure(a: Distribution, b: Distribution) -> bool:
     """Whether their densities can be added: both are masses, or both are per unit volume."""
-    alike = a.support.is_discrete == b.support.is_discrete
+    alike = a.support.is_discrete == b.support.is_discrete and all(
+        d.support.is_discrete or not d.support._has_atoms for d in (a, b)
+    )
     comparable = a.support._is_same_as(b.support) or (
         a.support._has_volume and b.support._has_volume
     )

@@ -119,7 +119,7 @@ class Transformed(Distribution):
         require_distribution(self.base, "Transformed's base")
         require_bijector(self.bijector, "Transformed's bijector")
         support, (from_base, from_bijector) = self.base.support, self._absorbed_axes()
-        if support.is_discrete:
+        if support._has_atoms:
             raise ValueError(f"Transformed's base must be continuous, but a draw is {support}.")
         if from_base > len(self.base.batch_shape):
             raise ValueError(

@@ -9,13 +9,16 @@ from jax.scipy import special
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
-from jaxprob.special.gamma_ratios import log_beta
-from jaxprob.special.logistic import log_sigmoid, sigmoid
-from jaxprob.special.logs import xlog1my, xlogy
+from jaxprob.special.gamma_ratios import gamma_entropy
+from jaxprob.special.incomplete import invert_beta_tail, log_beta_tail
+from jaxprob.special.kernels import log_beta_kernel, shares_of
+from jaxprob.special.logistic import log_sigmoid_slope, sigmoid
+from jaxprob.special.logs import log_ratio
 
 
-class Beta(Distribution):
+class Beta(WithLogTail, Distribution):
     """p(x) = x^(a - 1) (1 - x)^(b - 1) / B(a, b) on [0, 1].
 
     a is `concentration1` and b is `concentration0`. They broadcast to the batch shape, and a value
@@ -31,7 +34,16 @@ class Beta(Distribution):
 
     def log_prob(self, x: Any) -> Array:
         a, b = self.concentration1, self.concentration0
-        return xlogy(a - 1, x) + xlog1my(b - 1, x) - log_beta(a, b)
+        at_edge = (x == 0) | (x == 1)
+        p = jnp.where(at_edge, 0.5, x)
+        log_p, log_q = jnp.log(p), jnp.log1p(-p)
+        inside = log_beta_kernel(a, b, p, 1 - p, log_p, log_q) - log_p - log_q
+        near, far = jnp.where(x == 0, a, b), jnp.where(x == 0, b, a)
+        gap = jnp.where(at_edge, jnp.where(x == 0, x, 1 - x), 0.5)
+        edge = jnp.where(
+            near == 1, jnp.log(far) + (1 - far) * gap, jnp.where(near > 1, -jnp.inf, jnp.inf)
+        )
+        return jnp.where(at_edge, edge, inside)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return self.sample_and_log_prob(key, shape)[0]
@@ -41,15 +53,6 @@ class Beta(Distribution):
         log_gammas = variates.log_gamma(key, both, (*self._draw_shape(shape), 2))
         logit = log_gammas[..., 0] - log_gammas[..., 1]
         return sigmoid(logit), self._log_prob_of_unconstrained(logit)
-
-    def cdf(self, x: Any) -> Array:
-        return special.betainc(self.concentration1, self.concentration0, x)
-
-    def sf(self, x: Any) -> Array:
-        cdf = self.cdf(x)  # near 0 it sees digits of x that 1 - x has lost
-        mirrored = jnp.where(cdf < 0.5, 0.5, 1 - x)
-        upper = special.betainc(self.concentration0, self.concentration1, mirrored)
-        return jnp.where(cdf < 0.5, 1 - cdf, upper)
 
     def mean(self) -> Array:
         return self.concentration1 / (self.concentration1 + self.concentration0)
@@ -66,14 +69,17 @@ class Beta(Distribution):
         return jnp.where(interior, (a - 1) / jnp.where(interior, a + b - 2, 1), at_edge)
 
     def entropy(self) -> Array:
-        a, b, digamma = self.concentration1, self.concentration0, special.digamma
-        return (
-            log_beta(a, b)
-            - (a - 1) * digamma(a)
-            - (b - 1) * digamma(b)
-            + (a + b - 2) * digamma(a + b)
-        )
+        a, b = self.concentration1, self.concentration0
+        parts = [gamma_entropy(c) for c in (a, b, a + b)]
+        return parts[0] + parts[1] - parts[2] - special.digamma(a + b)
+
+    def _log_tail(self, x: Array, upper: Any) -> Array:
+        logit = log_ratio(x, 1 - x)
+        return log_beta_tail(self.concentration1, self.concentration0, logit, upper)
+
+    def _solve_tail(self, log_q: Array, upper: Array) -> Array:
+        return sigmoid(invert_beta_tail(self.concentration1, self.concentration0, log_q, upper))
 
     def _log_prob_of_unconstrained(self, z: Array) -> Array:
         a, b = self.concentration1, self.concentration0
-        return (a - 1) * log_sigmoid(z) + (b - 1) * log_sigmoid(-z) - log_beta(a, b)
+        return log_beta_kernel(a, b, *shares_of(z)) - log_sigmoid_slope(z)

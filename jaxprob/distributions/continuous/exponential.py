@@ -9,6 +9,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.special.double_logs import log_inverse_cloglog
 
 
 class Exponential(Distribution):
@@ -31,6 +32,12 @@ class Exponential(Distribution):
 
     def log_sf(self, x: Any) -> Array:
         return -self.rate * x
+
+    def log_cdf(self, x: Any) -> Array:
+        return log_inverse_cloglog(jnp.log(self.rate) + jnp.log(x))
+
+    def cdf(self, x: Any) -> Array:
+        return -jnp.expm1(-self.rate * x)
 
     def icdf(self, q: Any) -> Array:
         return -jnp.log1p(-q) / self.rate

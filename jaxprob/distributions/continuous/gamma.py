@@ -4,16 +4,18 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy import special
 
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
-from jaxprob.special.logs import xlogy
+from jaxprob.special.gamma_ratios import gamma_entropy
+from jaxprob.special.incomplete import invert_gamma_tail, log_gamma_tail
+from jaxprob.special.kernels import log_gamma_density, log_gamma_kernel
 
 
-class Gamma(Distribution):
+class Gamma(WithLogTail, Distribution):
     """p(x) = rate^a x^(a - 1) exp(-rate x) / Gamma(a), for x >= 0, where a is the concentration.
 
     The parameters broadcast to the batch shape, and a value is a scalar.
@@ -27,7 +29,7 @@ class Gamma(Distribution):
     support = constraints.nonnegative
 
     def log_prob(self, x: Any) -> Array:
-        return xlogy(self.concentration - 1, x) - self.rate * x - self._log_normaliser()
+        return log_gamma_density(self.concentration, self.rate, x)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return self.sample_and_log_prob(key, shape)[0]
@@ -36,12 +38,6 @@ class Gamma(Distribution):
         log_unit = variates.log_gamma(key, self.concentration, self._draw_shape(shape))
         log_x = log_unit - jnp.log(self.rate)
         return jnp.exp(log_x), self._log_prob_of_unconstrained(log_x)
-
-    def cdf(self, x: Any) -> Array:
-        return special.gammainc(self.concentration, self.rate * x)
-
-    def sf(self, x: Any) -> Array:
-        return special.gammaincc(self.concentration, self.rate * x)
 
     def mean(self) -> Array:
         return self.concentration / self.rate
@@ -54,10 +50,15 @@ class Gamma(Distribution):
 
     def entropy(self) -> Array:
         a = self.concentration
-        return a - jnp.log(self.rate) + special.gammaln(a) + (1 - a) * special.digamma(a)
+        return gamma_entropy(a) - jnp.log(self.rate)
+
+    def _log_tail(self, x: Array, upper: Any) -> Array:
+        log_x = jnp.log(x) + jnp.log(self.rate)
+        return log_gamma_tail(self.concentration, self.rate * x, log_x, upper)
+
+    def _solve_tail(self, log_q: Array, upper: Array) -> Array:
+        return jnp.exp(invert_gamma_tail(self.concentration, log_q, upper) - jnp.log(self.rate))
 
     def _log_prob_of_unconstrained(self, z: Array) -> Array:
-        return (self.concentration - 1) * z - self.rate * jnp.exp(z) - self._log_normaliser()
-
-    def _log_normaliser(self) -> Array:
-        return special.gammaln(self.concentration) - self.concentration * jnp.log(self.rate)
+        unit = z + jnp.log(self.rate)
+        return log_gamma_kernel(self.concentration, jnp.exp(unit), unit) - z

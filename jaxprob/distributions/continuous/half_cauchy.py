@@ -39,7 +39,7 @@ class HalfCauchy(Distribution):
         return jnp.arctan2(self.scale, x) * (2 / math.pi)
 
     def icdf(self, q: Any) -> Array:
-        return self.scale / cot_pi(q / 2)
+        return self.scale * jnp.sin(math.pi / 2 * q) / jnp.sin(math.pi / 2 * (1 - q))
 
     def isf(self, q: Any) -> Array:
         return self.scale * cot_pi(q / 2)

@@ -11,7 +11,7 @@ from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.special.logs import LOG_SQRT_2PI
-from jaxprob.special.normal_tail import log_ndtr
+from jaxprob.special.normal_tail import invert_log_ndtr, log_ndtr
 
 
 class Normal(Distribution):
@@ -56,3 +56,6 @@ class Normal(Distribution):
 
     def entropy(self) -> Array:
         return jnp.log(self.scale) + LOG_SQRT_2PI + 0.5
+
+    def _solve_tail(self, log_q: Array, upper: Array) -> Array:
+        return self.loc + self.scale * jnp.where(upper, -1, 1) * invert_log_ndtr(log_q)

@@ -5,16 +5,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy import special
 
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
-from jaxprob.special.student_tail import student_cdf, student_log_density
+from jaxprob.special.gamma_ratios import (
+    digamma_excess,
+)
+from jaxprob.special.logs import LOG_2, log1mexp
+from jaxprob.special.student_tail import invert_folded_tail, student_log_cdf, student_log_density
 
 
-class StudentT(Distribution):
+class StudentT(WithLogTail, Distribution):
     """A normal with heavy tails: p(x) is proportional to (1 + z^2 / df)^(-(df + 1) / 2).
 
     Here z = (x - loc) / scale. The parameters broadcast to the batch shape, and a value is a real
@@ -38,12 +42,6 @@ class StudentT(Distribution):
         spread = jnp.exp((jnp.log(half) - variates.log_gamma(gamma_key, half, shape)) / 2)
         return self.loc + self.scale * spread * jax.random.normal(normal_key, shape, self._dtype)
 
-    def cdf(self, x: Any) -> Array:
-        return student_cdf(self.df, (x - self.loc) / self.scale)
-
-    def sf(self, x: Any) -> Array:
-        return student_cdf(self.df, (self.loc - x) / self.scale)
-
     def mean(self) -> Array:
         return jnp.where(self.df > 1, self.loc, jnp.nan)
 
@@ -56,5 +54,16 @@ class StudentT(Distribution):
 
     def entropy(self) -> Array:
         half = self.df / 2
-        digammas = special.digamma(half + 0.5) - special.digamma(half)
+        digammas = digamma_excess(half + 0.5) - digamma_excess(half) + jnp.log1p(0.5 / half)
         return (half + 0.5) * digammas - self.log_prob(self.loc)
+
+    def _log_tail(self, x: Array, upper: Any) -> Array:
+        return student_log_cdf(self.df, jnp.where(upper, self.loc - x, x - self.loc), self.scale)
+
+    def _solve_tail(self, log_q: Array, upper: Array) -> Array:
+        is_far = log_q < -LOG_2
+        folded = LOG_2 + jnp.where(is_far, log_q, log1mexp(log_q))
+        central = folded > -LOG_2  # there the inner part of |T| has the more digits
+        inner = jnp.where(central, log1mexp(jnp.minimum(folded, 0)), folded)
+        size = jnp.exp(invert_folded_tail(self.df, inner, ~central) + jnp.log(self.scale))
+        return self.loc + jnp.where(folded >= 0, 0, jnp.where(is_far == upper, size, -size))

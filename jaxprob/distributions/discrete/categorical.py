@@ -25,16 +25,16 @@ class Categorical(WithClasses):
         return constraints.integer_interval(0, self._num_classes - 1)
 
     def log_prob(self, x: Any) -> Array:
-        return _pick(self.logits, x)
+        return pick_class(self.logits, x)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return variates.categorical(key, self.logits, self._draw_shape(shape))
 
     def cdf(self, x: Any) -> Array:
-        return _pick(jnp.cumsum(self.probs, -1), x)
+        return pick_class(jnp.cumsum(self.probs, -1), x)
 
     def sf(self, x: Any) -> Array:
-        return _pick(jnp.cumsum(self.probs[..., ::-1], -1)[..., ::-1], x + 1)
+        return pick_class(jnp.cumsum(self.probs[..., ::-1], -1)[..., ::-1], x + 1)
 
     def mean(self) -> Array:
         return (self.probs * jnp.arange(self._num_classes)).sum(-1)
@@ -46,7 +46,7 @@ class Categorical(WithClasses):
         return jnp.argmax(self.logits, -1)
 
 
-def _pick(by_class: Array, x: Array) -> Array:
+def pick_class(by_class: Array, x: Array) -> Array:
     """by_class[..., x], with broadcasting, and without an array of values by classes."""
     index = x.astype(int)[..., None]
     ndim = max(index.ndim, by_class.ndim)

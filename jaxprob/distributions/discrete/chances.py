@@ -28,12 +28,16 @@ def _logits(**given: Array) -> Array:
 class WithChance(Distribution):
     """A family with a probability of success p, given as p or as log(p / (1 - p))."""
 
-    probs: Parameter = alternative(constraints.unit_interval, _probs)
-    logits: Parameter = alternative(extended_real, _logits)
+    probs: Parameter = alternative(constraints.unit_interval, _probs, default=None, kw_only=True)
+    logits: Parameter = alternative(extended_real, _logits, default=None, kw_only=True)
 
     def _chances(self) -> tuple[Array, Array]:
         """p and 1 - p, each as accurate as what was given allows."""
         return self.probs, 1 - self.probs if "probs" in self._given() else sigmoid(-self.logits)
+
+    def _shares(self) -> tuple[Array, Array, Array, Array]:
+        """p, 1 - p and their logarithms."""
+        return *self._chances(), self._log_chance(True), self._log_chance(False)
 
     def _log_chance(self, success: Any) -> Array:
         """log p where `success` is true, and log(1 - p) elsewhere."""
@@ -67,8 +71,12 @@ def _in_working_precision(derive: Callable[..., Array]) -> Callable[..., Array]:
 class WithClasses(Distribution):
     """A family with a probability for each class on the last axis. Both forms read normalised."""
 
-    probs: Parameter = alternative(weights, _in_working_precision(_class_probs))
-    logits: Parameter = alternative(log_weights, _in_working_precision(_class_logits))
+    probs: Parameter = alternative(
+        weights, _in_working_precision(_class_probs), default=None, kw_only=True
+    )
+    logits: Parameter = alternative(
+        log_weights, _in_working_precision(_class_logits), default=None, kw_only=True
+    )
 
     def entropy(self) -> Array:
         return -expected_log(self.probs, self.logits).sum(-1)

@@ -5,16 +5,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy import special
 
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
+from jaxprob.distributions.discrete.sums import entropy_by_summing
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random.poisson import poisson
-from jaxprob.special.gamma_ratios import log_poisson
+from jaxprob.special.gamma_ratios import (
+    log_poisson,
+)
+from jaxprob.special.incomplete import log_gamma_tail
+from jaxprob.special.logs import log
 
 
-class Poisson(Distribution):
+class Poisson(WithLogTail, Distribution):
     """A count of independent events: P[X = k] = rate^k exp(-rate) / k!, for k = 0, 1, ...
 
     The batch shape is that of `rate`, which may be 0. Draws are integers.
@@ -32,12 +37,6 @@ class Poisson(Distribution):
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return poisson(key, self.rate, self._draw_shape(shape))
 
-    def cdf(self, x: Any) -> Array:
-        return special.gammaincc(jax.lax.stop_gradient(x) + 1, self.rate)
-
-    def sf(self, x: Any) -> Array:
-        return special.gammainc(jax.lax.stop_gradient(x) + 1, self.rate)
-
     def mean(self) -> Array:
         return self.rate
 
@@ -46,3 +45,10 @@ class Poisson(Distribution):
 
     def mode(self) -> Array:
         return jnp.floor(self.rate)
+
+    def entropy(self) -> Array:
+        return entropy_by_summing(self)
+
+    def _log_tail(self, x: Array, upper: Any) -> Array:
+        k = jax.lax.stop_gradient(x)
+        return log_gamma_tail(k + 1, self.rate, log(self.rate), jnp.logical_not(upper))

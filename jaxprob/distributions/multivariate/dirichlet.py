@@ -13,6 +13,10 @@ from jaxprob._parameters import Parameter, parameter
 from jaxprob.bijectors._vectors import ToSimplex
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.random import variates
+from jaxprob.special.gamma_ratios import (
+    gamma_entropy,
+)
+from jaxprob.special.kernels import log_dirichlet_kernel
 from jaxprob.special.logs import xlogy
 
 
@@ -33,7 +37,10 @@ class Dirichlet(Distribution):
         return self.concentration.shape[-1:]
 
     def log_prob(self, x: Any) -> Array:
-        return xlogy(self.concentration - 1, x).sum(-1) - self._log_normaliser()
+        at_edge = (x == 0).any(-1)
+        inside = jnp.where(x == 0, 1, x)
+        direct = xlogy(self.concentration - 1, x).sum(-1) - self._log_normaliser()
+        return jnp.where(at_edge, direct, self._log_prob_of_shares(inside, jnp.log(inside)))
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return self.sample_and_log_prob(key, shape)[0]
@@ -57,8 +64,9 @@ class Dirichlet(Distribution):
         return jnp.where(peaked, excess / jnp.where(peaked, total, 1), jnp.nan)
 
     def entropy(self) -> Array:
-        mean_log = special.digamma(self.concentration) - special.digamma(self._total)
-        return -self._log_prob_of_logs(mean_log)
+        a, total = self.concentration, self._total[..., 0]
+        parts = [gamma_entropy(c) for c in (a, total)]
+        return parts[0].sum(-1) - parts[1] - (a.shape[-1] - 1) * special.digamma(total)
 
     @property
     def _total(self) -> Array:
@@ -68,7 +76,10 @@ class Dirichlet(Distribution):
         return self._log_prob_of_logs(ToSimplex().log_forward(z))
 
     def _log_prob_of_logs(self, log_x: Array) -> Array:
-        return ((self.concentration - 1) * log_x).sum(-1) - self._log_normaliser()
+        return self._log_prob_of_shares(jnp.exp(log_x), log_x)
+
+    def _log_prob_of_shares(self, x: Array, log_x: Array) -> Array:
+        return log_dirichlet_kernel(self.concentration, x, log_x) - log_x.sum(-1)
 
     def _log_normaliser(self) -> Array:
         return special.gammaln(self.concentration).sum(-1) - special.gammaln(self._total[..., 0])

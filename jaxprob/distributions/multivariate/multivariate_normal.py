@@ -9,7 +9,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob._arrays import Shape
 from jaxprob._parameters import Parameter, parameter
-from jaxprob.distributions.multivariate.covariance import WithCovariance, times_vectors
+from jaxprob.distributions.multivariate.covariance import WithCovariance, require_fit, times_vectors
 from jaxprob.special.logs import LOG_SQRT_2PI
 
 
@@ -60,8 +60,4 @@ class MultivariateNormal(WithCovariance):
 
     def _check_structure(self) -> None:
         super()._check_structure()
-        if self.loc.shape[-1:] not in ((), (1,), self.event_shape):
-            raise ValueError(
-                f"MultivariateNormal's loc has shape {self.loc.shape}, but must end in"
-                f" {self._size}, the size of its {next(iter(self._given()))}."
-            )
+        require_fit(self, f"its {next(iter(self._given()))}", "loc")

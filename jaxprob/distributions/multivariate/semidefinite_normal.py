@@ -29,7 +29,9 @@ def _lower_factor(covariance_matrix: Array) -> Array:
 class SemidefiniteNormal(MultivariateNormal):
     """Where its covariance is singular it has moments and draws, but its density is NaN."""
 
-    scale_tril: Parameter = alternative(constraints.lower_cholesky, _lower_factor)
+    scale_tril: Parameter = alternative(
+        constraints.lower_cholesky, _lower_factor, default=None, kw_only=True
+    )
 
     @classmethod
     def of(cls, mean: Array, covariance: Array) -> Self:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxprob._derivatives import custom_jvp
 from jaxprob.distributions.series.scaled import Scaled
 
 
@@ -57,7 +58,7 @@ def _log_total(joints: Scaled, shifts: Array) -> Array:
     return shifts.sum() + joints.map(lambda x: x[-1]).total().log()
 
 
-@jax.custom_jvp
+@custom_jvp
 def log_likelihood(chain: Chain) -> Array:
     return _log_total(*_forward(chain)[1:])
 
@@ -81,7 +82,7 @@ def _log_likelihood_jvp(primals: Any, tangents: Any) -> tuple[Array, Any]:
     return _with_value(chain, _log_total(joints, shifts)), change
 
 
-@jax.custom_jvp
+@custom_jvp
 def _with_value(chain: Chain, value: Array) -> Array:
     """`log_likelihood(chain)`, without another forward pass."""
     return value

@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxprob.distributions.edges import as_if
+from jaxprob._derivatives import as_if
 from jaxprob.distributions.series.square_roots import (
     solve_lower,
     symmetric,
     times,
-    triangularize,
     update,
 )
 from jaxprob.special.logs import LOG_SQRT_2PI
+from jaxprob.special.triangular import triangularize
 
 
 class Gaussian(NamedTuple):

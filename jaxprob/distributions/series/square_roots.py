@@ -9,13 +9,12 @@ Kailath, Sayed and Hassibi (2000), Linear Estimation, chapter 12.
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
-from jax.scipy.linalg import solve_triangular
 
-_LARGEST_UNROLLED = 4  # below this, fused element-wise code beats a call to LAPACK
+from jaxprob._derivatives import custom_jvp
+from jaxprob.special import triangular
 
 
 def times(*factors: Array) -> Array:
@@ -31,31 +30,7 @@ def symmetric(matrix: Array) -> Array:
 
 
 def solve_lower(root: Array, b: Array, transposed: bool = False) -> Array:
-    if len(root) == 1:
-        return b / root[0, 0]
-    return solve_triangular(root, b, lower=True, trans=int(transposed))
-
-
-def triangularize(factor: Array) -> Array:
-    """The lower triangular L, with no negative diagonal, for which L L^T = factor factor^T."""
-    rows, columns = factor.shape
-    if rows <= _LARGEST_UNROLLED:
-        return _gram_schmidt(factor)
-    upper = jnp.linalg.qr(jnp.pad(factor, ((0, 0), (0, max(rows - columns, 0)))).T, "r")
-    return upper.T * jnp.where(jnp.diagonal(upper) < 0, -1, 1)
-
-
-def _gram_schmidt(factor: Array) -> Array:
-    """The modified form, whose L is as accurate as Householder's."""
-    columns = []
-    for j in range(len(factor)):
-        largest = jnp.abs(factor[0]).max()  # dividing by it keeps the squares from underflowing
-        row = factor[0] / jnp.where(largest == 0, 1, largest)
-        unit = row * jax.lax.rsqrt(jnp.maximum((row**2).sum(), 1))
-        lengths = (factor * unit).sum(1)
-        columns.append(jnp.pad(lengths, (j, 0)))
-        factor = factor[1:] - lengths[1:, None] * unit
-    return jnp.stack(columns, 1)
+    return triangular.solve(root, b.reshape(len(b), -1), transposed).reshape(b.shape)
 
 
 class Update(NamedTuple):
@@ -66,7 +41,7 @@ class Update(NamedTuple):
     covariance: Array  # P - K S K^T
 
 
-@jax.custom_jvp
+@custom_jvp
 def update(prior: Array, view: Array, error: Array, joint: Array) -> Update:
     """The update for P, H and R, read from `joint`: the lower factor for (y, x) together."""
     size = len(view)

@@ -1,0 +1,70 @@
+"""What `Truncated` and `Censored` share: a scalar base between two bounds."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob import constraints
+from jaxprob._arrays import describe_first, is_traced
+from jaxprob._parameters import Parameter, parameter
+from jaxprob.constraints._discrete import WholeBetween
+from jaxprob.constraints._intervals import Interval, extended_real
+from jaxprob.distributions.distribution import Distribution, require_distribution
+
+
+class WithBounds(Distribution):
+    """The bounds are inclusive, broadcast with the base's batch shape, and may be infinite."""
+
+    base: Distribution
+    low: Parameter = parameter(extended_real, default=None)
+    high: Parameter = parameter(extended_real, default=None)
+
+    @property
+    def reparameterized(self) -> bool:
+        return self.base.reparameterized
+
+    def _ends(self) -> tuple[Any, Any]:
+        """The least and the greatest value: the bounds, or the base's own where those are tighter."""
+        low, high = self.base.support._bounds()
+        with jax.ensure_compile_time_eval():
+            if self.low is not None:
+                bound = jnp.ceil(self.low) if self.base.support.is_discrete else self.low
+                low = jnp.where(bound > low, bound, low)
+            if self.high is not None:
+                bound = jnp.floor(self.high) if self.base.support.is_discrete else self.high
+                high = jnp.where(bound < high, bound, high)
+        return low, high
+
+    def _support_as(self, interval: type[Interval]) -> constraints.Constraint:
+        make = WholeBetween.of if self.base.support.is_discrete else interval.closed_between
+        return make(*self._ends())
+
+    def _just_below(self, bound: Any) -> Any:
+        """The x for which P[X > x] is P[X >= bound]."""
+        return bound - 1 if self.base.support.is_discrete else bound
+
+    def _has_room(self) -> Any:
+        with jax.ensure_compile_time_eval():
+            low, high = self._ends()
+            return jnp.asarray(low <= high if self.base.support.is_discrete else low < high)
+
+    def _is_valid(self) -> Array:
+        return super()._is_valid() & self._has_room()
+
+    def _check_structure(self) -> None:
+        name = type(self).__name__
+        require_distribution(self.base, f"{name}'s base")
+        if self.base.event_shape != ():
+            raise ValueError(f"{name}'s base must draw scalars, but draws {self.base.event_shape}.")
+
+    def _check_values(self) -> None:
+        super()._check_values()
+        if not is_traced(room := self._has_room()) and (empty := ~np.asarray(room)).any():
+            low, high = (describe_first(end, empty) for end in self._ends())
+            raise ValueError(
+                f"{type(self).__name__}'s low and high must be in order, and overlap the base's"
+                f" support, but together they leave from {low} to {high}."
+            )

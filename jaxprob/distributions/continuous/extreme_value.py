@@ -1,0 +1,34 @@
+"""What the two extreme-value families share."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob import constraints
+from jaxprob._parameters import Parameter, parameter
+from jaxprob.distributions.continuous.by_hazard import ByHazard
+from jaxprob.special.quotients import expm1_over, log1p_over
+
+
+class WithTailIndex(ByHazard):
+    """A family in which y = log(1 + c z) / c is standard, for z = (x - loc) / scale.
+
+    c is the concentration. Everything is smooth through c = 0, where y = z.
+    """
+
+    loc: Parameter = parameter(constraints.real, default=0.0)
+    scale: Parameter = parameter(constraints.positive, default=1.0)
+    concentration: Parameter = parameter(constraints.real, default=0.0)
+
+    def _standardize(self, x: Array) -> Array:
+        z = (x - self.loc) / self.scale
+        inside = jnp.maximum(self.concentration * z, jnp.finfo(z.dtype).epsneg - 1)
+        return z * log1p_over(inside)
+
+    def _restore(self, y: Array) -> Array:
+        return self.loc + self.scale * y * expm1_over(self.concentration * y)
+
+    def _end(self, sign: int) -> Array:
+        """Where 1 + c z = 0: the lower end if c > 0, and the upper if c < 0."""
+        exists = sign * self.concentration < 0
+        end = self.loc - self.scale / jnp.where(exists, self.concentration, 1)
+        return jnp.where(exists, end, sign * jnp.inf)

@@ -1,0 +1,56 @@
+"""The binomial distribution."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob import constraints
+from jaxprob._parameters import Parameter, parameter
+from jaxprob.constraints._discrete import WholeBetween
+from jaxprob.distributions.discrete.chances import WithChance
+from jaxprob.distributions.discrete.sums import entropy_by_summing
+from jaxprob.distributions.tails import WithLogTail
+from jaxprob.random import variates
+from jaxprob.special.incomplete import log_beta_tail
+from jaxprob.special.kernels import log_binomial
+
+
+class Binomial(WithLogTail, WithChance):
+    """The successes in n trials: P[X = k] = C(n, k) p^k (1 - p)^(n - k), where n is `total_count`.
+
+    Give exactly one of `probs` and `logits`. It broadcasts with n to the batch shape.
+
+    >>> print(f"{jp.Binomial(total_count=4, probs=0.5).cdf(1):.4f}")
+    0.3125
+    """
+
+    total_count: Parameter = parameter(constraints.nonnegative_integer, default=1)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return WholeBetween.of(0, self.total_count)
+
+    def log_prob(self, x: Any) -> Array:
+        k, n = jax.lax.stop_gradient((x, self.total_count))
+        return log_binomial(k, n - k, *self._shares())
+
+    def sample(self, key: Any, shape: Any = ()) -> Array:
+        return variates.binomial(key, self.total_count, *self._chances(), self._draw_shape(shape))
+
+    def mean(self) -> Array:
+        return self.total_count * self.probs
+
+    def variance(self) -> Array:
+        return self.total_count * jnp.multiply(*self._chances())
+
+    def mode(self) -> Array:
+        return jnp.minimum(jnp.floor((self.total_count + 1) * self.probs), self.total_count)
+
+    def entropy(self) -> Array:
+        return entropy_by_summing(self)
+
+    def _log_tail(self, x: Array, upper: Any) -> Array:
+        k, n = jax.lax.stop_gradient((x, self.total_count))
+        return log_beta_tail(k + 1, jnp.maximum(n - k, 1), self.logits, jnp.logical_not(upper))

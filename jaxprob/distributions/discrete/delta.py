@@ -1,0 +1,58 @@
+"""A point mass."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob import constraints
+from jaxprob._arrays import Shape, as_count
+from jaxprob._parameters import Parameter, all_over_last, parameter
+from jaxprob.distributions.distribution import Distribution
+
+
+class Delta(Distribution):
+    """All the mass at `v`: `log_prob` is `log_density` there, and -inf anywhere else.
+
+    The last `event_dim` axes of `v` are the event. Draws are `v`, as floats, with its gradient.
+
+    >>> print(jp.Delta(2.5).log_prob([2.5, 3]))
+    [  0. -inf]
+    """
+
+    v: Parameter = parameter(constraints.real, default=0.0)
+    log_density: Parameter = parameter(constraints.real, default=0.0)
+    event_dim: int = 0
+    support = constraints.real
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.v.shape[self.v.ndim - self.event_dim :]
+
+    def log_prob(self, x: Any) -> Array:
+        return jnp.where(all_over_last(x == self.v, self.event_dim), self.log_density, -jnp.inf)
+
+    def sample(self, key: Any, shape: Any = ()) -> Array:
+        return jnp.broadcast_to(self.v, self._draw_shape(shape))
+
+    def cdf(self, x: Any) -> Array:
+        return (x >= self.v).astype(x.dtype)
+
+    def mean(self) -> Array:
+        return self.v
+
+    def variance(self) -> Array:
+        return jnp.zeros_like(self.v)
+
+    def mode(self) -> Array:
+        return self.v
+
+    def entropy(self) -> Array:
+        return -self.log_density
+
+    def _event_ndim_of(self, name: str) -> int:
+        return self.event_dim if name == "v" else 0
+
+    def _check_structure(self) -> None:
+        as_count(self.event_dim, "Delta's event_dim", least=0)
+        super()._check_structure()

@@ -1,0 +1,1 @@
+"""Continuous stand-ins for discrete draws, through which a gradient can pass."""

@@ -1,0 +1,90 @@
+"""Triangular factors and solves, for one matrix or a batch of them.
+
+A batch never goes to LAPACK as a whole. jaxlib shares it out over XLA's own threads and waits, so
+two such calls at once can wait for ever on a machine with few cores. Small matrices are quicker as
+element-wise code anyway, and large ones take turns.
+"""
+
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+Kernel = Callable[..., Array]
+
+
+def _choose(unrolled: Kernel, lapack: Kernel, size: int, *arrays: Array) -> Array:
+    batch = arrays[0].shape[:-2]
+    if size <= (4 if math.prod(batch) == 1 else 10):
+        return unrolled(*arrays)
+    if math.prod(batch) <= 1:
+        return lapack(*arrays)
+    results = lax.map(lambda one: lapack(*one), [x.reshape(-1, *x.shape[-2:]) for x in arrays])
+    return results.reshape(batch + results.shape[1:])
+
+
+def cholesky(matrix: Array) -> Array:
+    """The lower L with L L^T = matrix. It holds NaN unless the matrix is positive definite."""
+    return _choose(_eliminate, jnp.linalg.cholesky, matrix.shape[-1], matrix)
+
+
+def _eliminate(matrix: Array) -> Array:
+    rest, columns = (matrix + matrix.mT) / 2, []
+    for _ in range(matrix.shape[-1]):
+        pivot = rest[..., :1, 0]
+        columns.append(rest[..., 0] / jnp.sqrt(jnp.where(pivot > 0, pivot, jnp.nan)))
+        rest = rest[..., 1:, 1:] - columns[-1][..., 1:, None] * columns[-1][..., None, 1:]
+    return _as_lower(columns) if columns else matrix
+
+
+def _as_lower(columns: list[Array]) -> Array:
+    batch = [(0, 0)] * (columns[0].ndim - 1)
+    return jnp.stack([jnp.pad(column, [*batch, (j, 0)]) for j, column in enumerate(columns)], -1)
+
+
+def solve(lower: Array, columns: Array, transposed: bool = False) -> Array:
+    """lower^-1 columns, or lower^-T columns. Both have the same batch shape."""
+    if transposed:  # read backwards, an upper triangle is a lower one
+        return solve(lower.mT[..., ::-1, ::-1], columns[..., ::-1, :])[..., ::-1, :]
+
+    def lapack(lower: Array, columns: Array) -> Array:
+        return solve_triangular(lower, columns, lower=True)
+
+    return _choose(_substitute, lapack, lower.shape[-1], lower, columns)
+
+
+def _substitute(lower: Array, columns: Array) -> Array:
+    rows = []
+    for j in range(lower.shape[-1]):
+        rows.append(columns[..., :1, :] / lower[..., j : j + 1, j : j + 1])
+        columns = columns[..., 1:, :] - lower[..., j + 1 :, j : j + 1] * rows[-1]
+    return jnp.concatenate(rows, -2) if rows else columns
+
+
+def triangularize(factor: Array) -> Array:
+    """The lower L, with no negative diagonal, for which L L^T = factor factor^T.
+
+    It has derivatives only where the rows are independent.
+    """
+    return _choose(_gram_schmidt, _householder, factor.shape[-2], factor)
+
+
+def _householder(factor: Array) -> Array:
+    spare = max(factor.shape[-2] - factor.shape[-1], 0)
+    upper = jnp.linalg.qr(jnp.pad(factor, [(0, 0)] * (factor.ndim - 1) + [(0, spare)]).mT, "r")
+    return upper.mT * jnp.where(jnp.diagonal(upper, axis1=-2, axis2=-1) < 0, -1, 1)[..., None, :]
+
+
+def _gram_schmidt(factor: Array) -> Array:
+    """The modified form, whose L is as accurate as Householder's."""
+    columns = []
+    for _ in range(factor.shape[-2]):
+        # Dividing by the largest element keeps the squares from underflowing.
+        largest = lax.stop_gradient(jnp.abs(factor[..., :1, :]).max(-1, keepdims=True))
+        row = factor[..., :1, :] / jnp.where(largest == 0, 1, largest)
+        unit = row * lax.rsqrt(jnp.where(largest == 0, 1, (row**2).sum(-1, keepdims=True)))
+        columns.append((factor * unit).sum(-1))
+        factor = factor[..., 1:, :] - columns[-1][..., 1:, None] * unit
+    return _as_lower(columns)
