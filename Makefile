@@ -17,6 +17,8 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/lint-imports --no-logo
 
 bench: $(VENV)/.installed-bench
+	$(BIN)/python benchmarks/exclude_unused.py
+	$(BIN)/python benchmarks/log_prob.py
 	$(BIN)/python benchmarks/race.py $(or $(DATA),$(error Set DATA: see docs/benchmarks.md))
 
 $(BIN)/python:

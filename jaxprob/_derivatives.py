@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax import Array
 
-# When older JAX differentiates a `scan`, it replaces each `custom_jvp` in it by the function's body,
+# When older JAX differentiates a `scan`, it replaces each `custom_jvp` in it by its body,
 # so a second derivative misses the rule. It leaves the inside of a `checkpoint` alone.
 _DROPS_RULES = jax.__version_info__ < (0, 12, 1)
 

@@ -106,5 +106,5 @@ class RationalQuadraticSpline(Bijector):
         sizes = [array.shape[-1] for array in (self.x_knots, self.y_knots, self.slopes)]
         if len(set(sizes)) > 1 or sizes[0] < 2:
             raise ValueError(
-                f"x_knots, y_knots and slopes must have one length, of at least 2, but have {sizes}."
+                f"x_knots, y_knots and slopes must have one length, of 2 or more, not {sizes}."
             )

@@ -13,7 +13,7 @@ from jaxprob.special.logs import xlogy
 
 
 def deviance(k: Array, gap: Array, log_mean: Array) -> Array:
-    """k log(k / m) + m - k for k >= 0, from gap = m - k and log m, each as accurate as it can be."""
+    """k log(k / m) + m - k for k >= 0, from gap = m - k and log m, which are both accurate."""
     near, base = jnp.abs(gap) < k / 2, jnp.where(k == 0, 1, k)
     far = jnp.where(log_mean == -jnp.inf, 0, log_mean) - jnp.log(base)
     result = gap - k * jnp.where(near, jnp.log1p(jnp.where(near, gap, 0) / base), far)

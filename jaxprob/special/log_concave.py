@@ -68,7 +68,7 @@ def log_tail(
     upper: Array,
     to_bend: Callable[[Array], Any] | None = None,
 ) -> Array:
-    """Integrate the smaller tail, which `from_above` names, and give the one that `upper` asks for."""
+    """Integrate the smaller tail, which `from_above` names, and give the one `upper` names."""
     way = jnp.where(from_above, 1, -1).astype(log_density.dtype)
     smaller = log_density + log_integral(exponent, way, to_bend)
     smaller = jnp.where(log_density == -jnp.inf, -jnp.inf, smaller)

@@ -199,7 +199,7 @@ def wishart(family):
             if sign > 0
             else stats.invgamma(df / 2 - 1, 0, scale[0, 0] / 2)
         )
-        # By the change of variables, since SciPy's entropy of the inverse is wrong in some versions.
+        # By the change of variables, from the Wishart's entropy.
         direct = stats.wishart(df, np.linalg.matrix_power(scale, sign))
         mean_log_det = special.digamma((df - np.arange(3)) / 2).sum() + np.log(
             linalg.det(2 * direct.scale)

@@ -27,7 +27,7 @@ class WithBounds(Distribution):
         return self.base.reparameterized
 
     def _ends(self) -> tuple[Any, Any]:
-        """The least and the greatest value: the bounds, or the base's own where those are tighter."""
+        """The least and the greatest value: the bounds, or the base's where those are tighter."""
         low, high = self.base.support._bounds()
         with jax.ensure_compile_time_eval():
             if self.low is not None:

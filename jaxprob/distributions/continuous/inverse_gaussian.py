@@ -35,7 +35,7 @@ class InverseGaussian(WithLogTail, Distribution):
         return _log_kernel(self._shape, log_ratio(x, self.loc)) - jnp.log(x)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        """Michael, Schucany and Haas (1976). Its choice of a root has no slope, but the tail has."""
+        """Michael, Schucany and Haas (1976). It picks a root, so the tail gives the slope."""
         normal_key, choice_key = jax.random.split(key)
         fixed, shape = jax.lax.stop_gradient(self), self._draw_shape(shape)
         white = jax.random.normal(normal_key, shape, self._dtype)

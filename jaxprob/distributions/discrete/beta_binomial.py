@@ -27,7 +27,7 @@ from jaxprob.special.logs import (
 
 
 class BetaBinomial(WithLogTail, Distribution):
-    """A binomial count whose chance is Beta(a, b): P[X = k] = C(n, k) B(k + a, n - k + b) / B(a, b).
+    """A binomial with a Beta(a, b) chance: P[X = k] = C(n, k) B(k + a, n - k + b) / B(a, b).
 
     a is `concentration1`, b is `concentration0` and n is `total_count`. They broadcast to the batch
     shape. The tails are sums, which take time in proportion to n.

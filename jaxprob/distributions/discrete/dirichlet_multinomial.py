@@ -37,7 +37,7 @@ class DirichletMultinomial(Distribution):
         return self.concentration.shape[-1:]
 
     def log_prob(self, x: Any) -> Array:
-        """By Bayes' rule it is likelihood * prior / posterior at any shares, so take likely ones."""
+        """By Bayes' rule it is likelihood * prior / posterior at any shares: take likely ones."""
         k, a = jax.lax.stop_gradient(x), self.concentration
         p = jax.lax.stop_gradient((a + k) / (a + k).sum(-1, keepdims=True))
         update = log_dirichlet_kernel(a, p, jnp.log(p)) - log_dirichlet_kernel(a + k, p, jnp.log(p))

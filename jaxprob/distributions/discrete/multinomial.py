@@ -15,7 +15,7 @@ from jaxprob.special.kernels import log_multinomial
 
 
 class Multinomial(WithClasses):
-    """How n draws fall among the classes: P[X = k] = n! prod(p_i^k_i / k_i!), for n = `total_count`.
+    """How n draws fall among the classes: P[X = k] = n! prod(p_i^k_i / k_i!), n = `total_count`.
 
     Give exactly one of `probs` and `logits`, of shape `(..., classes)`. Neither need be normalised.
     The rest of that shape broadcasts with n to the batch shape.

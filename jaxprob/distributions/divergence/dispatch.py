@@ -45,7 +45,7 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
         shape = np.broadcast_shapes(p.batch_shape, q.batch_shape)
     except ValueError:
         raise ValueError(
-            f"The batch shapes of p and q must broadcast, but are {p.batch_shape} and {q.batch_shape}."
+            f"The batch shapes of p and q must broadcast: {p.batch_shape} and {q.batch_shape}."
         ) from None
     if isinstance(p, Transformed) and isinstance(q, Transformed) and not is_traced(p, q):
         with jax.ensure_compile_time_eval():

@@ -66,7 +66,7 @@ def derive_precision_matrix(**given: Array) -> Array:
 
 
 def require_fit(d: Distribution, source: str, *names: str) -> None:
-    """Refuse a parameter whose last axes do not broadcast to the event shape, which `source` sets."""
+    """Refuse a parameter whose last axes do not broadcast to the event shape, set by `source`."""
     for name in names:
         shape, event = getattr(d, name).shape, d.event_shape
         if any(

@@ -19,10 +19,10 @@ from jaxprob.special.logs import LOG_SQRT_2PI
 class MatrixNormal(Distribution):
     """loc + R Z C^T, for a matrix Z of independent standard normals.
 
-    R is `scale_tril_row`, of shape `(..., n, n)`, and C is `scale_tril_column`, `(..., m, m)`. `loc`
-    has the shape `(..., n, m)`, or is a scalar.
+    R is `scale_tril_row`, of shape `(..., n, n)`, and C is `scale_tril_column`, `(..., m, m)`.
+    `loc` has the shape `(..., n, m)`, or is a scalar.
 
-    >>> print(jp.MatrixNormal(0, scale_tril_row=[[2]], scale_tril_column=[[1, 0], [1, 1]]).variance())
+    >>> print(jp.MatrixNormal(0, [[2]], scale_tril_column=[[1, 0], [1, 1]]).variance())
     [[4. 8.]]
     """
 

@@ -24,7 +24,7 @@ from jaxprob.special.logs import LOG_SQRT_2PI
 class MultivariateStudentT(Distribution):
     """p(x) is proportional to (1 + |L^-1 (x - loc)|^2 / df)^(-(df + n) / 2), for L = `scale_tril`.
 
-    L has the shape `(..., n, n)`. `loc` has `(..., n)`, or is a scalar. The rest broadcast with `df`.
+    L has the shape `(..., n, n)`. `loc` has `(..., n)`, or is a scalar. The rest broadcast with df.
 
     >>> print(jp.MultivariateStudentT(df=4, loc=0, scale_tril=[[1, 0], [1, 2]]).variance())
     [ 2. 10.]

@@ -72,7 +72,7 @@ class WithScaleMatrix(Distribution):
 
     @property
     def _shapes(self) -> Array:
-        """Half the squares on the diagonal of Bartlett's factor are gamma variates of these shapes."""
+        """Half the squares on the diagonal of Bartlett's factor are gammas of these shapes."""
         return (self.concentration[..., None] - jnp.arange(self._size, dtype=self._dtype)) / 2
 
     def _draw_factor(self, key: Array, shape: Shape) -> Array:
@@ -83,7 +83,7 @@ class WithScaleMatrix(Distribution):
         return white + chi[..., None] * jnp.eye(self._size, dtype=self._dtype)
 
     def _log_kernel(self, outer: Array, inner: Array) -> Array:
-        """The density of M = A A^T, times det(M)^((n + 1) / 2), for the lower A = outer^-1 inner."""
+        """The density of M = A A^T, times det(M)^((n + 1) / 2), for A = outer^-1 inner."""
         factor = solve_lower(outer[..., None, :, :], inner.mT).mT
         diagonal = jnp.diagonal(factor, axis1=-2, axis2=-1)
         gammas = log_gamma_kernel(self._shapes, diagonal**2 / 2, 2 * jnp.log(diagonal) - LOG_2)

@@ -17,8 +17,8 @@ from jaxprob.special.logs import log_ratio
 class RelaxedBernoulli(WithLogTail, WithChance):
     """sigmoid((logits + L) / temperature) for a standard logistic L, on (0, 1).
 
-    It tends to `Bernoulli` as the temperature falls. Give exactly one of `probs` and `logits`, which
-    broadcasts with the temperature. Maddison, Mnih and Teh (2017).
+    It tends to `Bernoulli` as the temperature falls. Give exactly one of `probs` and `logits`,
+    which broadcasts with the temperature. Maddison, Mnih and Teh (2017).
 
     >>> print(f"{jp.RelaxedBernoulli(temperature=0.5, probs=0.3).sf(0.5):.2f}")
     0.30
