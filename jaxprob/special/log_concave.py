@@ -91,6 +91,7 @@ def invert_tail(
         tail, density = evaluate(u)
         miss = jnp.log(log_q / tail)
         step = way * miss * -tail * jnp.exp(tail - density)
+        step = jnp.where(-tail * eps < 0.01, step, jnp.nan)  # or that difference has no digits
         low, high = jnp.where(way * miss > 0, u, low), jnp.where(way * miss < 0, u, high)
         is_close = (abs(miss) < eps**0.5 / 64) | (abs(step) < eps * abs(u))
         leap = u + jnp.sign(way * miss) * (1 + abs(u))

@@ -6,6 +6,7 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import jaxprob as jp
 from jaxprob.special.bessel import log_i0e
@@ -191,3 +192,9 @@ def test_far_tails_and_extreme_parameters_of_the_families(name):
     right = mpmath.diff(lambda t: exact(point * mpmath.exp(t)), 0, h=1e-12)
     assert_allclose(value, float(exact(mpmath.mpf(point))), rtol=1e-12)
     assert_allclose(slope * point, float(right), rtol=1e-8, atol=1e-12 * abs(value))
+
+
+def test_float32_quantiles_recover_from_a_step_far_into_a_tail():
+    shapes = np.geomspace(1e-3, 1e-2, 400, dtype=np.float32)
+    found = jp.Gamma(shapes).isf(np.float32(1e-6))
+    assert_allclose(found, stats.gamma.isf(1e-6, shapes.astype(float)), rtol=1e-5)
