@@ -11,7 +11,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 T = TypeVar("T")
 
 # The primitives that only call a jaxpr, and the parameter that holds it.
-CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr", "call": "call_jaxpr"}
+CALLS = {"jit": "jaxpr", "remat2": "jaxpr"} | dict.fromkeys(
+    ["call", "closed_call", "eval_jaxpr"], "call_jaxpr"
+)
 
 # Those that copy elements from place to place, wherever their integer operands and parameters say.
 MOVES = (

@@ -51,7 +51,10 @@ def _listing(names: list[str]) -> str:
 def _sites_that_go_with(run: "Run", signal: Any) -> str:
     """The sites that are most correlated with a signal of shape (chain, draw)."""
     positions = run._positions.reshape(signal.size, -1)
-    centred = signal.ravel() - signal.mean(dtype=float)
+    # A stuck chain repeats one point, which would count as evidence against all of its coordinates.
+    (starts,) = np.nonzero(np.append(True, (positions[1:] != positions[:-1]).any(1)))
+    positions, signal = positions[starts], np.maximum.reduceat(signal.ravel(), starts)
+    centred = signal - signal.mean(dtype=float)
     covariance = centred @ (positions - positions.mean(0)) / signal.size
     strength = np.nan_to_num(abs(covariance) / (positions.std(0) * centred.std()))
     # Below three standard errors a correlation may be chance, and only the strongest is named.

@@ -8,8 +8,7 @@ import os
 import jax
 import jax.numpy as jnp
 import numpy as np
-from hypothesis import given, settings
-from hypothesis import strategies as st
+import pytest
 from jax import lax
 from numpy.testing import assert_allclose
 
@@ -115,19 +114,17 @@ DISCARDS = {
 }
 
 
-@st.composite
-def blocks(draw):
-    whole_rows = draw(st.booleans())
+def draw_block(random):
+    whole_rows = bool(random.integers(2))
     size = ROWS if whole_rows else ROWS * COLUMNS
-    dropped = draw(st.sets(st.integers(0, size - 1), min_size=1, max_size=size // 2))
-    keep = ~np.isin(np.arange(size), list(dropped)).reshape(ROWS, -1)
-    names = st.sampled_from(sorted(ELEMENTWISE) + 2 * sorted(ROWWISE) * whole_rows)
-    steps = st.lists(st.tuples(st.sampled_from(sorted(WRAPPERS)), names), min_size=1, max_size=2)
-    return (
-        np.broadcast_to(keep, (ROWS, COLUMNS)),
-        draw(steps),
-        draw(st.sampled_from(sorted(DISCARDS))),
-    )
+    keep = random.permutation(size).reshape(ROWS, -1) >= random.integers(1, size // 2 + 1)
+    names = [*ELEMENTWISE] + 2 * [*ROWWISE] * whole_rows
+
+    def one_of(options):
+        return str(random.choice(list(options)))
+
+    steps = [(one_of(WRAPPERS), one_of(names)) for _ in range(random.integers(1, 3))]
+    return np.broadcast_to(keep, (ROWS, COLUMNS)), steps, one_of(DISCARDS)
 
 
 def build(blocks):
@@ -159,12 +156,14 @@ def curvature(f, order, direction):
 ORDERS = ["forward over reverse", "reverse over forward", "reverse over reverse"]
 
 
-@settings(max_examples=int(os.environ.get("PROGRAMS", 15)))
-@given(st.lists(blocks(), min_size=1, max_size=2), st.sampled_from(ORDERS), st.integers(0, 99))
-def test_derivatives_equal_those_of_the_clean_program(blocks, order, seed):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PROGRAMS", 20))))
+def test_derivatives_equal_those_of_the_clean_program(seed):
+    random = np.random.default_rng(seed)
+    blocks, order = [draw_block(random) for _ in range(random.integers(1, 3))], ORDERS[seed % 3]
+    print(blocks, order)  # shown if the test fails
     if "custom_vjp" in str(blocks):
         order = "reverse over reverse"
-    x, direction = np.random.default_rng(seed).uniform(0.2, 1.2, (2, ROWS + 1, COLUMNS))
+    x, direction = random.uniform(0.2, 1.2, (2, ROWS + 1, COLUMNS))
     x[:ROWS, 1] *= -1
 
     def derivatives(program):

@@ -297,3 +297,13 @@ def test_attention_ignores_padding():
 def test_only_a_function_can_be_wrapped():
     with pytest.raises(TypeError, match="takes a function"):
         exclude_unused(X)
+
+
+@pytest.mark.parametrize("inner", [jax.jacfwd, jax.jacrev])
+def test_second_derivatives_through_a_scan_in_a_checkpoint(inner):
+    @jax.checkpoint
+    def roots(x, scale):
+        return lax.scan(lambda y, _: (jnp.sqrt(y * jnp.abs(scale)), None), x, length=1)[0]
+
+    f = exclude_unused(lambda x: roots(x, x[1] / x[1])[1:].sum())
+    assert_allclose(jax.jit(jax.jacrev(inner(f)))(X), np.diag(CURVATURES), atol=1e-6)
