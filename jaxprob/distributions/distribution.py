@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -250,6 +251,11 @@ class Distribution(Parametrised):
     def _lacks(self, method: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no formula for {method}.")
 
+    def _with_batch_axis(self, axis: int) -> Self:
+        """With a new batch axis of size 1, counted from the end of the batch shape."""
+        with jax.ensure_compile_time_eval():  # concrete bounds stay concrete, and can be checked
+            return self._map_parameters(lambda x, ndim: jnp.expand_dims(x, axis - ndim))
+
     def _draw_shape(self, shape: Shape) -> Shape:
         return shape + self.batch_shape + self.event_shape
 
@@ -268,3 +274,9 @@ def require_distribution(value: Any, name: str) -> None:
             f"{name} must be a distribution over arrays, such as jp.Normal(0, 1), but is"
             f" {value!r:.80}."
         )
+
+
+def require_scalar_distribution(value: Any, name: str) -> None:
+    require_distribution(value, name)
+    if value.event_shape != ():
+        raise ValueError(f"{name} must draw scalars, but draws {value.event_shape}.")

@@ -21,6 +21,11 @@ def log_gamma(key: Array, concentration: Array, shape: Shape) -> Array:
     )
 
 
+def log_gamma_pair(key: Array, a: Array, b: Array, shape: Shape) -> Array:
+    """Two of them on a last axis. Their difference is the logit of a Beta(a, b) variate."""
+    return log_gamma(key, jnp.stack(jnp.broadcast_arrays(a, b), -1), (*shape, 2))
+
+
 def bernoulli(key: Array, heads: Array, tails: Array, shape: Shape) -> Array:
     """True with probability `heads`. It draws the rarer outcome, whose probability is accurate."""
     rare = jax.random.bernoulli(key, jnp.minimum(heads, tails), shape, mode="high")

@@ -12,7 +12,7 @@ from jax.scipy.special import digamma, gammaln
 
 from jaxprob._derivatives import custom_jvp
 from jaxprob.special.logs import LOG_SQRT_2PI, xlogy
-from jaxprob.special.quotients import TERMS, by_series_near_zero
+from jaxprob.special.quotients import TERMS, by_series_near_zero, polynomial
 
 _LARGE = 10.0  # from here on, the series below is exact to float64
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -21,10 +21,7 @@ _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 /
 def _stirling_remainder(x: Array) -> Array:
     """log Gamma(x) - ((x - 1/2) log x - x + log sqrt(2 pi)), for x >= _LARGE."""
     inverse = 1 / x
-    total = jnp.zeros_like(x)
-    for coefficient in reversed(_STIRLING):
-        total = total * inverse**2 + coefficient
-    return total * inverse
+    return polynomial(_STIRLING, inverse**2) * inverse
 
 
 def _log_gamma_step(x: Array, step: Any) -> Array:

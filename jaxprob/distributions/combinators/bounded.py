@@ -12,7 +12,7 @@ from jaxprob._arrays import describe_first, is_traced
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.constraints._intervals import Interval, extended_real
-from jaxprob.distributions.distribution import Distribution, require_distribution
+from jaxprob.distributions.distribution import Distribution, require_scalar_distribution
 
 
 class WithBounds(Distribution):
@@ -55,10 +55,7 @@ class WithBounds(Distribution):
         return super()._is_valid() & self._has_room()
 
     def _check_structure(self) -> None:
-        name = type(self).__name__
-        require_distribution(self.base, f"{name}'s base")
-        if self.base.event_shape != ():
-            raise ValueError(f"{name}'s base must draw scalars, but draws {self.base.event_shape}.")
+        require_scalar_distribution(self.base, f"{type(self).__name__}'s base")
 
     def _check_values(self) -> None:
         super()._check_values()

@@ -13,7 +13,7 @@ from jaxprob.constraints._intervals import IntervalWithAtoms, extended_real
 from jaxprob.distributions import tails
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.discrete.bernoulli import Bernoulli
-from jaxprob.distributions.distribution import Distribution, require_distribution
+from jaxprob.distributions.distribution import Distribution, require_scalar_distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.special.logs import log1mexp
 
@@ -87,10 +87,7 @@ class WithGate(WithLogTail, Distribution):
         return jnp.where((x >= 0) == upper, outer, log1mexp(jnp.minimum(outer, 0)))
 
     def _check_structure(self) -> None:
-        name = type(self).__name__
-        require_distribution(self.base, f"{name}'s base")
-        if self.base.event_shape != ():
-            raise ValueError(f"{name}'s base must draw scalars, but draws {self.base.event_shape}.")
+        require_scalar_distribution(self.base, f"{type(self).__name__}'s base")
 
 
 def _still_at_zero(x: Array) -> Array:

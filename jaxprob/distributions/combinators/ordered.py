@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -56,8 +55,7 @@ class Ordered(Distribution):
     @property
     def _each(self) -> Distribution:
         """The base, with a batch axis for the place in the vector."""
-        with jax.ensure_compile_time_eval():
-            return self.base._map_parameters(lambda x, ndim: jnp.expand_dims(x, -1 - ndim))
+        return self.base._with_batch_axis(-1)
 
     def _check_structure(self) -> None:
         require_distribution(self.base, "Ordered's base")

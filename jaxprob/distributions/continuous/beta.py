@@ -49,8 +49,8 @@ class Beta(WithLogTail, Distribution):
         return self.sample_and_log_prob(key, shape)[0]
 
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
-        both = jnp.stack(jnp.broadcast_arrays(self.concentration1, self.concentration0), -1)
-        log_gammas = variates.log_gamma(key, both, (*self._draw_shape(shape), 2))
+        a, b = self.concentration1, self.concentration0
+        log_gammas = variates.log_gamma_pair(key, a, b, self._draw_shape(shape))
         logit = log_gammas[..., 0] - log_gammas[..., 1]
         return sigmoid(logit), self._log_prob_of_unconstrained(logit)
 

@@ -35,8 +35,7 @@ class FisherSnedecor(WithLogTail, Distribution):
         return self._log_prob_of_unconstrained(jnp.log(x))
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        halves = jnp.stack(jnp.broadcast_arrays(self.df1, self.df2), -1) / 2
-        logs = variates.log_gamma(key, halves, (*self._draw_shape(shape), 2))
+        logs = variates.log_gamma_pair(key, self.df1 / 2, self.df2 / 2, self._draw_shape(shape))
         return jnp.exp(logs[..., 0] - logs[..., 1] - self._log_odds)
 
     def mean(self) -> Array:

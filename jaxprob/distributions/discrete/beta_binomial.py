@@ -50,9 +50,9 @@ class BetaBinomial(WithLogTail, Distribution):
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         chance_key, count_key = jax.random.split(key)
-        both = jnp.stack(jnp.broadcast_arrays(self.concentration1, self.concentration0), -1)
+        a, b = self.concentration1, self.concentration0
         shape = self._draw_shape(shape)
-        chances = jax.nn.softmax(variates.log_gamma(chance_key, both, (*shape, 2)))
+        chances = jax.nn.softmax(variates.log_gamma_pair(chance_key, a, b, shape))
         return variates.binomial(
             count_key, self.total_count, chances[..., 0], chances[..., 1], shape
         )

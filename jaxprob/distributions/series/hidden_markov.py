@@ -113,8 +113,7 @@ class HiddenMarkov(Series):
 
     def _over_time(self) -> Distribution:
         """The emission, with a batch axis for time before the one for the state."""
-        with jax.ensure_compile_time_eval():  # concrete bounds stay concrete, and can be checked
-            return self.emission._map_parameters(lambda x, ndim: jnp.expand_dims(x, -2 - ndim))
+        return self.emission._with_batch_axis(-2)
 
     @property
     def _gap_ndim(self) -> int:
