@@ -43,12 +43,14 @@ def interpret(
     inputs: Sequence[T],
     apply: Callable[[JaxprEqn, list[T]], Sequence[T]],
     lift: Callable[[Any], T],
+    constants: Sequence[Any] | None = None,
 ) -> list[T]:
     """Run a jaxpr, open or closed, on richer values than arrays.
 
-    `apply` gives the outputs of one equation, and `lift` makes such a value from a constant.
+    `apply` gives the outputs of one equation, and `lift` makes such a value from a constant. The
+    constants are the jaxpr's own, unless others are given.
     """
-    consts = map(lift, getattr(jaxpr, "consts", ()))
+    consts = map(lift, getattr(jaxpr, "consts", ()) if constants is None else constants)
     jaxpr = jaxpr if isinstance(jaxpr, Jaxpr) else jaxpr.jaxpr
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *inputs], strict=True))
 

@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from jaxprob._arrays import is_traced
+from jaxprob._hoisting import hoist
 from jaxprob._pytree import Pytree, static
 
 _LARGEST_INLINED = 32  # the compiler folds small constants away; large ones only slow it down
@@ -47,10 +48,17 @@ class Program(Pytree):
     code: _Code = static()
 
     def __call__(self, *args: Any) -> Any:
-        constants = self.constants | self.code.inlined
-        ordered = [constants[i] for i in range(len(constants))]
-        leaves = jax.core.eval_jaxpr(self.code.jaxpr, ordered, *jax.tree.leaves(args))
+        leaves = jax.core.eval_jaxpr(self.code.jaxpr, self._ordered(), *jax.tree.leaves(args))
         return self.code.output.unflatten(leaves)
+
+    def given(self, *fixed: Any) -> Callable[..., Any]:
+        """As a function of its other arguments, for a loop. It must not be differentiated."""
+        rest = hoist(self.code.jaxpr, self._ordered(), *jax.tree.leaves(fixed))
+        return lambda *args: self.code.output.unflatten(rest(*jax.tree.leaves(args)))
+
+    def _ordered(self) -> list[Any]:
+        constants = self.constants | self.code.inlined
+        return [constants[i] for i in range(len(constants))]
 
 
 def stage(f: Callable[..., Any], *args: Any) -> Program:

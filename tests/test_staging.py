@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxprob as jp
-from jaxprob._staging import call_traced
+from jaxprob._staging import call_traced, stage
 from tests.helpers import KEY, compilations
 
 
@@ -64,3 +64,19 @@ def test_a_mended_derivative_rule_takes_effect():
         assert U.log_density({"x": 1.0}) == 2
         assert jax.grad(U.log_density)({"x": 1.0})["x"] == slope
         assert jp.mcmc.init(U, {"x": 1.0}, step_size=1).gradient["x"] == slope
+
+
+def test_terms_of_the_data_alone_stay_outside_a_loop():
+    def density(counts, rate):
+        return jp.Poisson(rate).log_prob(counts).sum()
+
+    def climb(counts):
+        slope = stage(jax.value_and_grad(density, 1), counts, 1.0).given(counts)
+        return jax.lax.scan(lambda rate, _: (rate + 0.01 * slope(rate)[1], 0), 1.0, length=200)[0]
+
+    counts = jnp.arange(50.0)
+    assert jax.jit(lambda counts: climb(counts / counts.clip(1) * 3))(counts) == pytest.approx(2.94)
+    (loop,) = [e for e in jax.make_jaxpr(climb)(counts).eqns if e.primitive.name == "scan"]
+    logs = [e for e in loop.params["jaxpr"].eqns if e.primitive.name == "log"]
+    assert [e.outvars[0].aval.shape for e in logs if e.outvars[0].aval.shape] == []
+    assert logs  # that of the rate

@@ -10,6 +10,7 @@ from jaxprob._parameters import Parameter, parameter
 from jaxprob._pytree import static
 from jaxprob.constraints._constraint import Constraint
 from jaxprob.constraints._intervals import Interval, as_bounds
+from jaxprob.special.sums import sum_last
 
 
 class IntegerInterval(Constraint):
@@ -69,7 +70,7 @@ class Counts(Constraint):
         return "a vector of counts that sum to total_count"
 
     def _contains(self, x: Any, xp: Any) -> Any:
-        return ((x >= 0) & (x == xp.floor(x))).all(-1) & (x.sum(-1) == self.total)
+        return ((x >= 0) & (x == xp.floor(x))).all(-1) & (sum_last(x) == self.total)
 
     def _some_member(self, like: Array) -> Array:
         return jnp.where(jnp.arange(like.shape[-1]) == 0, self.total[..., None], 0)

@@ -9,6 +9,7 @@ from jax import Array
 from jaxprob._arrays import working_dtype
 from jaxprob._parameters import all_over_last
 from jaxprob.constraints._constraint import Constraint, tolerance
+from jaxprob.special.sums import sum_last
 
 if TYPE_CHECKING:
     from jaxprob.bijectors import Bijector
@@ -19,7 +20,7 @@ class _Vectors(Constraint):
 
 
 def _total(x: Any) -> Any:
-    return x.sum(-1, dtype=working_dtype(x.dtype))
+    return sum_last(x.astype(working_dtype(x.dtype)))
 
 
 class _Simplex(_Vectors):

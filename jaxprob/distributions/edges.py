@@ -22,6 +22,7 @@ from jaxprob._arrays import (
 )
 from jaxprob._derivatives import as_if
 from jaxprob._parameters import all_over_last, any_over_last
+from jaxprob.distributions.slopes import with_slopes
 
 if TYPE_CHECKING:
     from jaxprob.distributions.distribution import Distribution
@@ -95,14 +96,24 @@ def log_prob_of_unconstrained(d: "Distribution", z: Array) -> Array:
 
 def log_prob(formula: Formula, dtype: DType, d: "Distribution", x: Array) -> Array:
     # The checks see the precision in which values came, and allow for its rounding.
-    valid, d = d._is_valid(), promote(d, dtype)
+    valid, d = d._is_valid() & _has_no_nan(d, x), promote(d, dtype)
     outside = find_outside(d, x)
     x = x.astype(working_dtype(dtype))
+    if _is_elementwise(formula, d):
+        result = jnp.where(outside, -jnp.inf, formula(*jax.lax.stop_gradient((d, x))))
+        return with_slopes(jnp.where(valid, result, jnp.nan), formula, d, x).astype(dtype)
     result = formula(d, move_inside(d, x, outside))
     shape = np.broadcast_shapes(x.shape[: x.ndim - len(d.event_shape)], d.batch_shape)
     result = _fit(result, shape, d, formula)
-    result = jnp.where(outside | (result == -jnp.inf), -jnp.inf, result)
-    return nan_unless(valid & _has_no_nan(d, x), result, dtype)
+    return nan_unless(valid, jnp.where(outside | (result == -jnp.inf), -jnp.inf, result), dtype)
+
+
+def _is_elementwise(formula: Formula, d: "Distribution") -> bool:
+    """Only our own formulas are known to allow forward mode, and points outside the support."""
+    is_ours = formula.__module__.startswith("jaxprob.") and type(d).__module__.startswith(
+        "jaxprob."
+    )
+    return is_ours and not (d.event_shape or d._parts() or any(n for _, n in d._all_arrays()))
 
 
 def marginal_log_prob(

@@ -3,10 +3,10 @@
 from typing import Self
 
 import jax
-from jax import Array
 
 from jaxprob._pytree import Pytree
 from jaxprob._staging import Program, stage
+from jaxprob.mcmc._integrator import Evaluate
 from jaxprob.models.potential import Potential
 
 
@@ -21,5 +21,6 @@ class Density(Pytree):
         position = jax.ShapeDtypeStruct((U._packing.size,), U._packing.dtype)
         return cls(stage(Potential._evaluate, U, position), U)
 
-    def __call__(self, position: Array) -> tuple[Array, Array]:
-        return self.program(self.potential, position)
+    def prepare(self) -> Evaluate:
+        """Compute the terms that depend on the data alone. Call it outside the sampler's loops."""
+        return self.program.given(self.potential)

@@ -45,9 +45,10 @@ def _advance_group(
     algorithm: Algorithm, vectorise: bool, density: Density, task: Task, *per_chain: Any
 ) -> Any:
     """An accelerator needs all chains in one batch. A CPU core is faster with one at a time."""
+    evaluate = density.prepare()
 
     def advance_one(one: Any) -> Any:
-        return advance(algorithm, density, task, *one)
+        return advance(algorithm, evaluate, task, *one)
 
     return jax.vmap(advance_one)(per_chain) if vectorise else jax.lax.map(advance_one, per_chain)
 

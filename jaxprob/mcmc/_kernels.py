@@ -110,7 +110,7 @@ def _step(density: Density, state: State, key: Array) -> tuple[State, Info]:
     noise = Noise.draw(key, (), U._packing.size, U._packing.dtype)
     step_size = jnp.asarray(state.step_size, U._packing.dtype)
     point, info = algorithm.transition(
-        density, state._metric, state._point, step_size, noise, algorithm.limit
+        density.prepare(), state._metric, state._point, step_size, noise, algorithm.limit
     )
     return state._with(_point=point), info
 

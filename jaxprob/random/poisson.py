@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import Shape
-from jaxprob.special.gamma_ratios import log_poisson
+from jaxprob.special.kernels import log_poisson
 
 _LARGE = 10.0  # the least rate for which the rejection method holds
 

@@ -3,15 +3,13 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.custom_derivatives import SymbolicZero
-from jax.scipy.special import digamma, gammaln
+from jax.scipy.special import gammaln
 
 from jaxprob._derivatives import custom_jvp
-from jaxprob.special.logs import LOG_SQRT_2PI, xlogy
+from jaxprob.special.logs import LOG_SQRT_2PI
 from jaxprob.special.quotients import TERMS, by_series_near_zero, polynomial
 
 _LARGE = 10.0  # from here on, the series below is exact to float64
@@ -46,46 +44,53 @@ def log_beta(a: Array, b: Array) -> Array:
     return gammaln(least) - jnp.where(large, rise, gammaln(a + b) - gammaln(most))
 
 
-@custom_jvp
-def log_poisson(k: Array, rate: Array) -> Array:
-    """k log(rate) - rate - log k!, which for large k is a small difference of large terms."""
-    direct = xlogy(k, rate) - rate - jnp.where(k > 1, gammaln(k + 1), 0)
-    excess = (rate - k) / k
-    saddle = k * (jnp.log1p(excess) - excess) - jnp.log(k) / 2 - LOG_SQRT_2PI
-    return jnp.where((k >= _LARGE) & (excess > -0.5), saddle - _stirling_remainder(k), direct)
-
-
-def _log_poisson_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (k, rate), (dk, d_rate) = primals, tangents
-    result = log_poisson(k, rate)
-    tangent, safe_rate = jnp.zeros_like(result), jnp.where(rate == 0, 1, rate)
-    if not isinstance(d_rate, SymbolicZero):
-        tangent += jnp.where(k == 0, -1, (k - rate) / safe_rate) * d_rate
-    if not isinstance(dk, SymbolicZero):
-        tangent += (jnp.log(safe_rate) - digamma(k + 1)) * dk
-    return result, tangent
-
-
-log_poisson.defjvp(_log_poisson_jvp, symbolic_zeros=True)
+def _first_large(x: Array) -> int:
+    """From where on Stirling's series is exact in the precision of x."""
+    return int(_LARGE) if x.dtype.itemsize == 8 else 3
 
 
 def log_factorial_excess(k: Array) -> Array:
-    """log k! - (k log k - k), for any real k >= 0. It grows like log(2 pi k) / 2."""
-    large = k >= _LARGE
-    base, small = jnp.where(large, k, _LARGE), jnp.where(large | (k == 0), 1, k)
-    log_k = jnp.log(jnp.where(large, base, small))
-    direct = jnp.where(k == 0, 0, gammaln(small + 1) - small * (log_k - 1))
-    return jnp.where(large, log_k / 2 + LOG_SQRT_2PI + _stirling_remainder(base), direct)
+    """log k! - (k log k - k), for a k that is whole or large. It grows like log(2 pi k) / 2."""
+    base = jnp.where(k == 0, 1, k)
+    result = jnp.log(base) / 2 + LOG_SQRT_2PI + _stirling_remainder(base)
+    for j in range(_first_large(k)):
+        result = jnp.where(k == j, math.log(math.factorial(j) / j**j) + j, result)
+    return result
 
 
+def _shift(a: Array) -> tuple[int, Array, Array, list[Array]]:
+    """For Gamma(a) = z! / (a (a + 1) ... z): n = z - a, z, log(z / a) and each (a + j) / z."""
+    n = _first_large(a)
+    inverse, least = 1 / (a + n), n * jnp.finfo(a.dtype).tiny
+    return n, a + n, jnp.log1p(n / jnp.maximum(a, least)), [(a + j) * inverse for j in range(1, n)]
+
+
+@custom_jvp
 def log_gamma_excess(a: Array) -> Array:
-    """log Gamma(a) - (a log a - a), for a > 0."""
-    return log_factorial_excess(a) - jnp.log(a)
+    """log Gamma(a) - (a log a - a), for a > 0, with two logarithms and no branch."""
+    n, z, log_shift, ratios = _shift(a)
+    lift = math.sqrt(n) * n**n / math.factorial(n)  # keeps the product from underflowing
+    rest = jnp.log(a * (lift * math.prod(ratios) / jnp.sqrt(z)))
+    return (a * log_shift - n) + (_stirling_remainder(z) + (LOG_SQRT_2PI + math.log(lift))) - rest
+
+
+log_gamma_excess.defjvp(lambda a, da: (log_gamma_excess(*a), digamma_excess(*a) * da[0]))
 
 
 def digamma_excess(a: Array) -> Array:
     """digamma(a) - log a, which tends to -1 / (2 a)."""
-    return jax.jvp(log_gamma_excess, (a,), (jnp.ones_like(a),))[1]
+    _, z, log_shift, ratios = _shift(a)
+    top: Any = 0.5  # top / bottom is 1/2 plus the sum of z / (a + j), with a single division
+    bottom: Any = 1.0
+    for ratio in ratios:
+        top, bottom = top * ratio + bottom, bottom * ratio
+    series = polynomial([(2 * i + 1) * c for i, c in enumerate(_STIRLING)], 1 / z**2)
+    return log_shift - (top / bottom + series / z) / z - 1 / a
+
+
+def digamma(a: Array) -> Array:
+    """For a > 0, where it is several times quicker than XLA's."""
+    return digamma_excess(a) + jnp.log(a)
 
 
 def gamma_entropy(a: Array) -> Array:

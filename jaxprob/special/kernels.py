@@ -4,20 +4,55 @@ The textbook's terms grow like a log a, while their sum stays near 1. Here each 
 one that cancels it, as a deviance, and what is left of the log-gamma functions grows like log a.
 """
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_derivatives import SymbolicZero
 
-from jaxprob.special.gamma_ratios import log_factorial_excess, log_gamma_excess
+from jaxprob._derivatives import as_if, custom_jvp
+from jaxprob.special.gamma_ratios import (
+    digamma,
+    digamma_excess,
+    log_factorial_excess,
+    log_gamma_excess,
+)
 from jaxprob.special.logistic import log_sigmoid, sigmoid
-from jaxprob.special.logs import xlogy
+from jaxprob.special.logs import expected_log, log, xlogy
+from jaxprob.special.sums import sum_last
 
 
-def deviance(k: Array, gap: Array, log_mean: Array) -> Array:
-    """k log(k / m) + m - k for k >= 0, from gap = m - k and log m, which are both accurate."""
+def _log_mean_over(k: Array, gap: Array, log_mean: Array) -> Array:
+    """log(m / k), or some finite number if either is 0."""
     near, base = jnp.abs(gap) < k / 2, jnp.where(k == 0, 1, k)
     far = jnp.where(log_mean == -jnp.inf, 0, log_mean) - jnp.log(base)
-    result = gap - k * jnp.where(near, jnp.log1p(jnp.where(near, gap, 0) / base), far)
+    return jnp.where(near, jnp.log1p(jnp.where(near, gap, 0) / base), far)
+
+
+@jax.custom_jvp
+def deviance(k: Array, gap: Array, log_mean: Array) -> Array:
+    """k log(k / m) + m - k for k >= 0, from gap = m - k and log m, which are both accurate."""
+    result = gap - k * _log_mean_over(k, gap, log_mean)
     return jnp.where((log_mean == -jnp.inf) & (k > 0), jnp.inf, result)
+
+
+@functools.partial(deviance.defjvp, symbolic_zeros=True)
+def _deviance_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """Near its minimum the slopes are small, and are not left to cancel."""
+    k, gap, log_mean = primals
+    result, near = deviance(*primals), jnp.abs(gap) < k / 2
+    by_gap = jnp.where(near, gap / jnp.where(near, k + gap, 1), 1)
+    by_log = jnp.where(near | (log_mean == -jnp.inf), 0, -k)
+    change = jnp.zeros_like(result)
+    for slope, tangent in zip(
+        (by_gap - _log_mean_over(*primals), by_gap, by_log), tangents, strict=True
+    ):
+        if type(tangent) is not SymbolicZero:
+            change += jnp.where(result == jnp.inf, 0, slope) * tangent
+    return result, change
 
 
 def log_gamma_kernel(a: Array, x: Array, log_x: Array) -> Array:
@@ -32,6 +67,26 @@ def log_gamma_density(a: Array, rate: Array, x: Array) -> Array:
     ratio, log_unit = jnp.where(near, unit * x, x), jnp.log(rate) - jnp.log(a)
     linear = jnp.where(near, a * (ratio - 1), rate * x - a - (a - 1) * log_unit)
     return xlogy(a - 1, ratio) - linear + (log_unit - log_gamma_excess(a))
+
+
+@custom_jvp
+def log_poisson(k: Array, rate: Array) -> Array:
+    """k log(rate) - rate - log k!, which for large k is a small difference of large terms."""
+    return -deviance(k, rate - k, log(rate)) - log_factorial_excess(k)
+
+
+def _log_poisson_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (k, rate), (dk, d_rate) = primals, tangents
+    result = log_poisson(k, rate)
+    tangent, safe_rate = jnp.zeros_like(result), jnp.where(rate == 0, 1, rate)
+    if not isinstance(d_rate, SymbolicZero):
+        tangent += jnp.where(k == 0, -1, (k - rate) / safe_rate) * d_rate
+    if not isinstance(dk, SymbolicZero):
+        tangent += (jnp.log(safe_rate) - digamma(k + 1)) * dk
+    return result, tangent
+
+
+log_poisson.defjvp(_log_poisson_jvp, symbolic_zeros=True)
 
 
 def split_deviance(a: Array, b: Array, p: Array, q: Array, log_p: Array, log_q: Array) -> Array:
@@ -63,18 +118,36 @@ def log_negative_binomial(heads: Array, tails: Array, *shares: Array) -> Array:
     return excess - log_factorial_excess(heads) - split_deviance(heads, tails, *shares)
 
 
-def log_dirichlet_kernel(a: Array, p: Array, log_p: Array) -> Array:
-    """log(prod(p^a) / B(a)), over the last axis."""
-    return log_gamma_excess(a.sum(-1)) - log_gamma_excess(a).sum(-1) + _log_shares(a, p, log_p)
+@custom_jvp
+def log_dirichlet(a: Array, p: Array, log_p: Array) -> Array:
+    """log(prod(p^(a - 1)) / B(a)), over the last axis. Its slope in p goes through log_p."""
+    return _log_shares(log_gamma_excess, sum_last(a), a, p, log_p) - sum_last(log_p)
 
 
-def log_multinomial(counts: Array, p: Array, log_p: Array) -> Array:
-    excess = log_factorial_excess(counts.sum(-1)) - log_factorial_excess(counts).sum(-1)
-    return excess + _log_shares(counts, p, log_p)
+@functools.partial(log_dirichlet.defjvp, symbolic_zeros=True)
+def _log_dirichlet_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (a, p, log_p), (da, _, d_log_p) = primals, tangents
+    result, total = log_dirichlet(*primals), sum_last(a)[..., None]
+    change = jnp.zeros_like(result)
+    if type(da) is not SymbolicZero:
+        misfit = _log_mean_over(a, total * p - a, jnp.log(total) + log_p)
+        change += ((digamma_excess(total) - digamma_excess(a) + misfit) * da).sum(-1)
+    if type(d_log_p) is not SymbolicZero:
+        change += ((a - 1) * d_log_p).sum(-1)
+    return result, change
 
 
-def _log_shares(counts: Array, p: Array, log_p: Array) -> Array:
-    """sum(counts log(n p / counts)) over the last axis, where n = sum(counts)."""
-    total = counts.sum(-1, keepdims=True)
+def log_multinomial(n: Array, counts: Array, p: Array, log_p: Array) -> Array:
+    """log(n! prod(p^counts / counts!)), whose slope is that of its one term in p."""
+    value = _log_shares(log_factorial_excess, *jax.lax.stop_gradient((n, counts, p, log_p)))
+    return as_if(expected_log(counts, log_p).sum(-1), value)
+
+
+def _log_shares(
+    excess: Callable[[Array], Array], n: Array, counts: Array, p: Array, log_p: Array
+) -> Array:
+    """excess(n) + sum(counts log(n p / counts) - excess(counts)), where n = sum(counts)."""
+    total = n[..., None]
     log_total = jnp.log(jnp.where(total == 0, 1, total))
-    return -deviance(counts, total * p - counts, log_total + log_p).sum(-1)
+    each = excess(counts) + deviance(counts, total * p - counts, log_total + log_p)
+    return excess(n) - sum_last(each)

@@ -157,7 +157,9 @@ def dirichlet_multinomial(a, count=9):
         return random_state.multinomial(count, random_state.dirichlet(a, size))
 
     marginals = [stats.betabinom(count, own, a.sum() - own) for own in a]
-    return Vectors(stats.dirichlet_multinomial(a, count).logpmf, rvs, None, marginals)
+    log_mass = stats.dirichlet_multinomial(a, count).logpmf
+    logs = log_mass([(i, j, count - i - j) for i in range(count + 1) for j in range(count + 1 - i)])
+    return Vectors(log_mass, rvs, lambda: -np.exp(logs) @ logs, marginals)
 
 
 def multivariate_t(df, loc, factor):

@@ -169,19 +169,16 @@ TABLE = {
         jp.NegativeBinomial,
         lambda r, p: stats.nbinom(r, 1 - p),
         {"total_count": [0.7, 12.0], "probs": [0.8, 0.3]},
-        lacks=("entropy",),
     ),
     "NegativeBinomial2": Row(
         jp.NegativeBinomial2,
         lambda m, c: stats.nbinom(c, c / (c + m)),
         {"loc": [2.0, 30.0], "concentration": [0.6, 12.0]},
-        lacks=("entropy",),
     ),
     "BetaBinomial": Row(
         lambda **both: jp.BetaBinomial(**both, total_count=70),
         lambda a, b: stats.betabinom(70, a, b),
         {"concentration1": [0.6, 14.0], "concentration0": [2.0, 3.5]},
-        lacks=("entropy",),
     ),
     "DiscreteUniform": Row(
         jp.DiscreteUniform, lambda a, b: stats.randint(a, b + 1), {"low": [-2, 3], "high": [4, 5]}
@@ -195,13 +192,11 @@ TABLE = {
         lambda probs: jp.Multinomial(9, probs=probs),
         lambda p: one_hot(p, 9),
         {"probs": WEIGHTS},
-        lacks=("entropy", "mode"),
     ),
     "DirichletMultinomial": Row(
         lambda concentration: jp.DirichletMultinomial(concentration, 9),
         ref.dirichlet_multinomial,
         {"concentration": WEIGHTS},
-        lacks=("entropy", "mode"),
     ),
     "OneHotCategoricalStraightThrough": Row(
         jp.OneHotCategoricalStraightThrough, one_hot, {"probs": WEIGHTS}

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxprob.special.gamma_ratios import log_beta, log_gamma_half_step, log_poisson
+from jaxprob.special.gamma_ratios import log_beta, log_gamma_half_step
+from jaxprob.special.kernels import log_poisson
 from jaxprob.special.logistic import log_sigmoid
 from jaxprob.special.logs import log1mexp, log1p_square
 from jaxprob.special.normal_tail import log_ndtr

@@ -10,7 +10,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._discrete import WholeBetween
-from jaxprob.distributions.discrete.sums import log_sum_between
+from jaxprob.distributions.discrete.sums import cross_entropy, log_sum_between
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
@@ -45,8 +45,7 @@ class BetaBinomial(WithLogTail, Distribution):
         return WholeBetween.of(0, self.total_count)
 
     def log_prob(self, x: Any) -> Array:
-        k, n = jax.lax.stop_gradient((x, self.total_count))
-        return _log_mass(self.concentration1, self.concentration0, n, k)
+        return self._log_mass(x)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         chance_key, count_key = jax.random.split(key)
@@ -68,6 +67,13 @@ class BetaBinomial(WithLogTail, Distribution):
         a, b, n = self.concentration1, self.concentration0, self.total_count
         peak = jnp.floor((n + 1) * (a - 1) / (a + b - 2))
         return jnp.where((a > 1) & (b > 1), jnp.minimum(peak, n), jnp.where(a > b, n, 0))
+
+    def entropy(self) -> Array:
+        return cross_entropy(self, self._log_mass)
+
+    def _log_mass(self, x: Array) -> Array:
+        k, n = jax.lax.stop_gradient((x, self.total_count))
+        return _log_mass(self.concentration1, self.concentration0, n, k)
 
     def _log_tail(self, x: Array, upper: Any) -> Array:
         k, n = jax.lax.stop_gradient((x, self.total_count))

@@ -10,7 +10,7 @@ from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.distributions.discrete.chances import WithChance
-from jaxprob.distributions.discrete.sums import entropy_by_summing
+from jaxprob.distributions.discrete.sums import cross_entropy
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
 from jaxprob.special.incomplete import log_beta_tail
@@ -33,8 +33,7 @@ class Binomial(WithLogTail, WithChance):
         return WholeBetween.of(0, self.total_count)
 
     def log_prob(self, x: Any) -> Array:
-        k, n = jax.lax.stop_gradient((x, self.total_count))
-        return log_binomial(k, n - k, *self._shares())
+        return self._log_mass(x)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return variates.binomial(key, self.total_count, *self._chances(), self._draw_shape(shape))
@@ -49,7 +48,11 @@ class Binomial(WithLogTail, WithChance):
         return jnp.minimum(jnp.floor((self.total_count + 1) * self.probs), self.total_count)
 
     def entropy(self) -> Array:
-        return entropy_by_summing(self)
+        return cross_entropy(self, self._log_mass)
+
+    def _log_mass(self, x: Array) -> Array:
+        k, n = jax.lax.stop_gradient((x, self.total_count))
+        return log_binomial(k, n - k, *self._shares())
 
     def _log_tail(self, x: Array, upper: Any) -> Array:
         k, n = jax.lax.stop_gradient((x, self.total_count))

@@ -8,6 +8,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob.distributions.discrete.chances import WithClasses
 from jaxprob.random import variates
+from jaxprob.special.sums import SHORT
 
 
 class Categorical(WithClasses):
@@ -48,6 +49,12 @@ class Categorical(WithClasses):
 
 def pick_class(by_class: Array, x: Array) -> Array:
     """by_class[..., x], with broadcasting, and without an array of values by classes."""
+    if by_class.shape[-1] <= SHORT and by_class.size == by_class.shape[-1]:
+        # The gradient of a gather from one short table is a slow chain of additions to it.
+        chosen = by_class[..., 0] + jnp.zeros(x.shape, by_class.dtype)
+        for k in range(1, by_class.shape[-1]):
+            chosen = jnp.where(x >= k, by_class[..., k], chosen)
+        return chosen
     index = x.astype(int)[..., None]
     ndim = max(index.ndim, by_class.ndim)
     by_class, index = (jnp.array(array, ndmin=ndim) for array in (by_class, index))

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -15,6 +14,7 @@ from jaxprob.constraints._vectors import log_weights, weights
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.special.logistic import log_sigmoid, sigmoid
 from jaxprob.special.logs import expected_log, log, log1m, log_weighted_sum_exp
+from jaxprob.special.sums import shift_to_zero, sum_last
 
 
 def _probs(**given: Array) -> Array:
@@ -47,14 +47,14 @@ class WithChance(Distribution):
 
 
 def _class_probs(**given: Array) -> Array:
-    if "logits" in given:
-        return jax.nn.softmax(given["logits"])
-    return given["probs"] / given["probs"].sum(-1, keepdims=True)
+    weights = given["probs"] if "probs" in given else jnp.exp(shift_to_zero(given["logits"]))
+    return weights / sum_last(weights)[..., None]
 
 
 def _class_logits(**given: Array) -> Array:
     if "logits" in given:
-        return jax.nn.log_softmax(given["logits"])
+        shifted = shift_to_zero(given["logits"])
+        return shifted - jnp.log(sum_last(jnp.exp(shifted)))[..., None]
     return log(_class_probs(**given))
 
 

@@ -10,9 +10,12 @@ from jaxprob import constraints
 from jaxprob._arrays import Shape
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._discrete import Counts
+from jaxprob.distributions.discrete.beta_binomial import BetaBinomial
+from jaxprob.distributions.discrete.sums import apportion, cross_entropy
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.random import variates
-from jaxprob.special.kernels import log_dirichlet_kernel, log_multinomial
+from jaxprob.special.kernels import log_dirichlet, log_multinomial, log_negative_binomial, shares_of
+from jaxprob.special.logs import log_ratio
 
 
 class DirichletMultinomial(Distribution):
@@ -40,8 +43,8 @@ class DirichletMultinomial(Distribution):
         """By Bayes' rule it is likelihood * prior / posterior at any shares: take likely ones."""
         k, a = jax.lax.stop_gradient(x), self.concentration
         p = jax.lax.stop_gradient((a + k) / (a + k).sum(-1, keepdims=True))
-        update = log_dirichlet_kernel(a, p, jnp.log(p)) - log_dirichlet_kernel(a + k, p, jnp.log(p))
-        return log_multinomial(k, p, jnp.log(p)) + update
+        update = log_dirichlet(a, p, jnp.log(p)) - log_dirichlet(a + k, p, jnp.log(p))
+        return log_multinomial(self.total_count, k, p, jnp.log(p)) + update
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         share_key, count_key = jax.random.split(key)
@@ -56,6 +59,23 @@ class DirichletMultinomial(Distribution):
     def variance(self) -> Array:
         spread = (self.total_count[..., None] + self._total) / (1 + self._total)
         return self.mean() * (1 - self.concentration / self._total) * spread
+
+    def mode(self) -> Array:
+        """Classes whose concentration is at most 1 get nothing, unless all are such."""
+        a, n = jax.lax.stop_gradient((self.concentration, self.total_count))
+        largest = jax.nn.one_hot(a.argmax(-1), a.shape[-1], dtype=a.dtype)
+        pull = jnp.where((a > 1).any(-1, keepdims=True), jnp.maximum(a - 1, 0), largest)
+        shares = pull / pull.sum(-1, keepdims=True)
+        return apportion(n, jnp.floor(n[..., None] * shares), lambda k: shares / (k + 1))
+
+    def entropy(self) -> Array:
+        """The counts are independent negative binomials of any one chance, given their sum."""
+        a, n = self.concentration, jax.lax.stop_gradient(self.total_count[..., None])
+        rest = jnp.maximum(self._total - a, jnp.finfo(a.dtype).tiny)
+        each = BetaBinomial._unchecked(concentration1=a, concentration0=rest, total_count=n)
+        shares = shares_of(jax.lax.stop_gradient(log_ratio(n + 1, self._total)))
+        parts = cross_entropy(each, each._log_mass, lambda k: log_negative_binomial(k, a, *shares))
+        return parts.sum(-1) + log_negative_binomial(n, self._total, *shares)[..., 0]
 
     @property
     def _total(self) -> Array:

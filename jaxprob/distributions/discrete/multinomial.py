@@ -3,15 +3,19 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
 from jaxprob._arrays import Shape
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._discrete import Counts
+from jaxprob.distributions.discrete.binomial import Binomial
 from jaxprob.distributions.discrete.chances import WithClasses
+from jaxprob.distributions.discrete.sums import apportion, cross_entropy
 from jaxprob.random import variates
-from jaxprob.special.kernels import log_multinomial
+from jaxprob.special.kernels import log_multinomial, log_poisson
+from jaxprob.special.sums import max_last
 
 
 class Multinomial(WithClasses):
@@ -35,7 +39,11 @@ class Multinomial(WithClasses):
         return (self._num_classes,)
 
     def log_prob(self, x: Any) -> Array:
-        return log_multinomial(jax.lax.stop_gradient(x), self.probs, self.logits)
+        d = self
+        if (logits := self._given().get("logits")) is not None:
+            # So the likeliest class takes its slope from the others, which have more digits.
+            d = self._with(logits=logits - max_last(logits)[..., None])
+        return log_multinomial(self.total_count, jax.lax.stop_gradient(x), d.probs, d.logits)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return variates.multinomial(key, self.total_count, self.probs, shape + self.batch_shape)
@@ -46,5 +54,13 @@ class Multinomial(WithClasses):
     def variance(self) -> Array:
         return self.mean() * (1 - self.probs)
 
+    def mode(self) -> Array:
+        probs, mean = jax.lax.stop_gradient((self.probs, self.mean()))
+        return apportion(self.total_count, jnp.floor(mean), lambda k: probs / (k + 1))
+
     def entropy(self) -> Array:
-        raise self._lacks("entropy")
+        """The counts are independent Poissons, given their sum."""
+        n = jax.lax.stop_gradient(self.total_count)
+        each = Binomial._unchecked(total_count=n[..., None], probs=self.probs, logits=None)
+        parts = cross_entropy(each, each._log_mass, lambda k: log_poisson(k, each.mean()))
+        return parts.sum(-1) + log_poisson(n, n)

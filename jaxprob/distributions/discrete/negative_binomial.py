@@ -9,6 +9,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.discrete.chances import WithChance
+from jaxprob.distributions.discrete.sums import cross_entropy
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
 from jaxprob.random.poisson import poisson
@@ -30,7 +31,7 @@ class NegativeBinomial(WithLogTail, WithChance):
     support = constraints.nonnegative_integer
 
     def log_prob(self, x: Any) -> Array:
-        return log_negative_binomial(jax.lax.stop_gradient(x), self.total_count, *self._shares())
+        return self._log_mass(x)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         rate_key, count_key = jax.random.split(key)
@@ -46,6 +47,12 @@ class NegativeBinomial(WithLogTail, WithChance):
 
     def mode(self) -> Array:
         return jnp.floor(jnp.maximum(self.total_count - 1, 0) * jnp.divide(*self._chances()))
+
+    def entropy(self) -> Array:
+        return cross_entropy(self, self._log_mass)
+
+    def _log_mass(self, x: Array) -> Array:
+        return log_negative_binomial(jax.lax.stop_gradient(x), self.total_count, *self._shares())
 
     def _log_tail(self, x: Array, upper: Any) -> Array:
         k = jax.lax.stop_gradient(x)

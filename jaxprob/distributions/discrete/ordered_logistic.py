@@ -39,22 +39,22 @@ class OrderedLogistic(SpecialCase):
         return log_sigmoid(-pick_class(self._margins, x))
 
     def log_prob(self, x: Any) -> Array:
-        return pick_class(self._logits, x)
+        ends = jnp.full_like(self.cutpoints[..., :1], jnp.inf)
+        low = pick_class(jnp.concatenate([-ends, self.cutpoints], -1), x) - self.predictor
+        high = pick_class(jnp.concatenate([self.cutpoints, ends], -1), x) - self.predictor
+        return log_sigmoid(high) + log_sigmoid(-low) + pick_class(self._log_widths, x)
 
     @property
     def _margins(self) -> Array:
         return self.cutpoints - self.predictor[..., None]
 
     @property
-    def _logits(self) -> Array:
-        """sigmoid(b) - sigmoid(a) = sigmoid(b) sigmoid(-a) (1 - exp(a - b)), in either tail."""
-
-        def padded(x: Array, before: int, after: int) -> Array:
-            return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(before, after)])
-
-        ends = padded(log_sigmoid(self._margins), 0, 1) + padded(log_sigmoid(-self._margins), 1, 0)
-        return ends + padded(log1mexp(-jnp.diff(self.cutpoints)), 1, 1)
+    def _log_widths(self) -> Array:
+        """sigmoid(b) - sigmoid(a) = sigmoid(b) sigmoid(-a) (1 - exp(a - b)): the last factor."""
+        inner = log1mexp(-jnp.diff(self.cutpoints))
+        return jnp.pad(inner, [(0, 0)] * (inner.ndim - 1) + [(1, 1)])
 
     @property
     def _general(self) -> Categorical:
-        return Categorical(logits=self._logits)
+        grades = jnp.arange(self.cutpoints.shape[-1] + 1)
+        return Categorical(logits=self._with_batch_axis(-1).log_prob(grades))

@@ -8,14 +8,12 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
-from jaxprob.distributions.discrete.sums import entropy_by_summing
+from jaxprob.distributions.discrete.sums import cross_entropy
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random.poisson import poisson
-from jaxprob.special.gamma_ratios import (
-    log_poisson,
-)
 from jaxprob.special.incomplete import log_gamma_tail
+from jaxprob.special.kernels import log_poisson
 from jaxprob.special.logs import log
 
 
@@ -47,7 +45,7 @@ class Poisson(WithLogTail, Distribution):
         return jnp.floor(self.rate)
 
     def entropy(self) -> Array:
-        return entropy_by_summing(self)
+        return cross_entropy(self, lambda k: log_poisson(k, self.rate))
 
     def _log_tail(self, x: Array, upper: Any) -> Array:
         k = jax.lax.stop_gradient(x)

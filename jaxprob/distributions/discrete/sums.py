@@ -1,36 +1,70 @@
 """Sums over the values of a count."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import ndtr
 
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.special.logs import (
-    expected_log,
-    log_add,
-    log_weighted_sum_exp,
-)
+from jaxprob.special.logs import expected_log, log_add, log_weighted_sum_exp
 
-_POINTS = 512
 _BLOCK = 64
+_NEAR, _POINTS = 80, 1024  # values summed at each end, and nodes of the integral between them
+
+LogMass = Callable[[Array], Array]
 
 
-def entropy_by_summing(d: Distribution) -> Array:
-    """For a count whose tails are as light as a Poisson's.
+def cross_entropy(d: Distribution, log_mass: LogMass, other: LogMass | None = None) -> Array:
+    """-E[other(X)] for a count X, or its entropy. Both formulas must allow any real x >= 10."""
+    k, weights = _nodes(*jax.lax.stop_gradient((d.mean(), d.variance(), d.support._bounds()[1])))
+    logs = log_mass(k)
+    weights *= jnp.exp(logs)
+    return -expected_log(weights, logs if other is None else other(k)).sum(0) / weights.sum(0)
 
-    Where it is too wide to visit every value, its mass is smooth, and every n-th value serves.
+
+def _nodes(mean: Array, variance: Array, most: Any) -> tuple[Array, Array]:
+    """Points and weights that sum a function of a count, at a cost that does not grow with it.
+
+    A smooth window splits the function. The part near the ends is summed. The rest is so smooth
+    that its sum equals its integral, which the trapezoidal rule takes over logit(k / most).
     """
-    mean, spread = jax.lax.stop_gradient((d.mean(), 12 * jnp.sqrt(d.variance()) + 30))
-    stride = jnp.ceil(2 * spread / _POINTS)
+    most = jnp.broadcast_to(most, mean.shape).astype(mean.dtype)
     steps = jnp.arange(_POINTS, dtype=mean.dtype).reshape(-1, *[1] * mean.ndim)
-    logs = d.log_prob(jnp.maximum(jnp.floor(mean - spread), 0) + stride * steps)
-    weights = jax.nn.softmax(logs, 0)
-    return -expected_log(weights, logs).sum(0)
+
+    def window(k: Array) -> Array:
+        return ndtr((k - _NEAR / 2) / 3.5) * ndtr((most - k - _NEAR / 2) / 3.5)
+
+    ends = jnp.concatenate([steps[:_NEAR] + 0 * mean, most - steps[:_NEAR]])
+    is_first = steps[: 2 * _NEAR] < _NEAR
+    is_new = jnp.where(is_first, ends <= most, (ends >= _NEAR) & (ends < jnp.inf))
+
+    reach = 12 * jnp.sqrt(variance) + 45 * variance / jnp.maximum(jnp.minimum(mean, most - mean), 1)
+    reach = jnp.maximum(reach, jnp.where(mean < 1, 45 * variance / (mean + 1e-30), 0)) + 30
+    top = jnp.maximum(most, 20)
+    low, high = (jnp.clip(mean + side * reach, 10, top - 10) for side in (-1, 1))
+    start, span = 1 / low - 1 / top, jnp.log(high / low) + jnp.log1p((high - low) / (top - high))
+    inner = 1 / (start * jnp.exp(-span * (steps + 0.5) / _POINTS) + 1 / top)
+    widths = span / _POINTS * inner * (1 - inner / top) * window(inner)
+    return (
+        jnp.concatenate([jnp.where(is_new, ends, 0), jnp.where(most > 20, inner, 0)]),
+        jnp.concatenate([jnp.where(is_new, 1 - window(ends), 0), widths]),
+    )
 
 
-def log_sum_between(log_mass: Callable[[Array], Array], low: Array, high: Array) -> Array:
+def apportion(total: Array, start: Array, gain: Callable[[Array], Array]) -> Array:
+    """Raise counts to their total where `gain` is largest, by at most one for each class."""
+
+    def add_one(_: int, counts: Array) -> Array:
+        best = jax.nn.one_hot(gain(counts).argmax(-1), counts.shape[-1], dtype=counts.dtype)
+        return counts + best * (counts.sum(-1) < total)[..., None]
+
+    return jax.lax.fori_loop(0, start.shape[-1], add_one, start)
+
+
+def log_sum_between(log_mass: LogMass, low: Array, high: Array) -> Array:
     """The sum from `low` to `high`, in time proportional to their distance. Forward mode only."""
     steps = jnp.arange(_BLOCK, dtype=low.dtype).reshape(-1, *[1] * low.ndim)
 

@@ -28,7 +28,7 @@ from jaxprob.special.gamma_ratios import (
     digamma_excess,
     log_gamma_excess,
 )
-from jaxprob.special.kernels import deviance, log_dirichlet_kernel
+from jaxprob.special.kernels import deviance, log_dirichlet
 from jaxprob.special.logs import (
     log,
     log_ratio,
@@ -93,7 +93,7 @@ def _dirichlet(p: Any, q: Any) -> Array:
     excess = (
         digamma_excess(a) - digamma_excess(a.sum(-1, keepdims=True)) + log_ratio(p.mean(), mean)
     )
-    own, other = (log_dirichlet_kernel(d.concentration, mean, jnp.log(mean)) for d in (p, q))
+    own, other = (log_dirichlet(d.concentration, mean, jnp.log(mean)) for d in (p, q))
     return own - other + ((a - q.concentration) * excess).sum(-1)
 
 

@@ -16,8 +16,7 @@ from jaxprob.random import variates
 from jaxprob.special.gamma_ratios import (
     gamma_entropy,
 )
-from jaxprob.special.kernels import log_dirichlet_kernel
-from jaxprob.special.logs import xlogy
+from jaxprob.special.kernels import log_dirichlet
 
 
 class Dirichlet(Distribution):
@@ -37,10 +36,10 @@ class Dirichlet(Distribution):
         return self.concentration.shape[-1:]
 
     def log_prob(self, x: Any) -> Array:
-        at_edge = (x == 0).any(-1)
-        inside = jnp.where(x == 0, 1, x)
-        direct = xlogy(self.concentration - 1, x).sum(-1) - self._log_normaliser()
-        return jnp.where(at_edge, direct, self._log_prob_of_shares(inside, jnp.log(inside)))
+        a = self.concentration
+        inside = log_dirichlet(a, x, jnp.log(jnp.where(x == 0, 1, x)))
+        vanishes, explodes = ((x == 0) & (a > 1)).any(-1), ((x == 0) & (a < 1)).any(-1)
+        return inside + jnp.where(vanishes, -jnp.inf, 0) + jnp.where(explodes, jnp.inf, 0)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return self.sample_and_log_prob(key, shape)[0]
@@ -76,10 +75,4 @@ class Dirichlet(Distribution):
         return self._log_prob_of_logs(ToSimplex().log_forward(z))
 
     def _log_prob_of_logs(self, log_x: Array) -> Array:
-        return self._log_prob_of_shares(jnp.exp(log_x), log_x)
-
-    def _log_prob_of_shares(self, x: Array, log_x: Array) -> Array:
-        return log_dirichlet_kernel(self.concentration, x, log_x) - log_x.sum(-1)
-
-    def _log_normaliser(self) -> Array:
-        return special.gammaln(self.concentration).sum(-1) - special.gammaln(self._total[..., 0])
+        return log_dirichlet(self.concentration, jnp.exp(log_x), log_x)

@@ -11,6 +11,7 @@ from jaxprob._arrays import Shape
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.multivariate.covariance import WithCovariance, require_fit, times_vectors
 from jaxprob.special.logs import LOG_SQRT_2PI
+from jaxprob.special.sums import sum_last
 
 
 class MultivariateNormal(WithCovariance):
@@ -35,7 +36,7 @@ class MultivariateNormal(WithCovariance):
 
     def log_prob(self, x: Any) -> Array:
         white, log_det_scale = self._whiten(x - self.loc)
-        return -0.5 * (white**2).sum(-1) - (log_det_scale + self._size * LOG_SQRT_2PI)
+        return -0.5 * sum_last(white**2) - (log_det_scale + self._size * LOG_SQRT_2PI)
 
     def marginal_log_prob(self, x: Any, observed: Any) -> Array:
         white, log_det_scale = self._whiten_observed(x - self.loc, observed)
