@@ -72,7 +72,7 @@ def log_gamma_density(a: Array, rate: Array, x: Array) -> Array:
 @custom_jvp
 def log_poisson(k: Array, rate: Array) -> Array:
     """k log(rate) - rate - log k!, which for large k is a small difference of large terms."""
-    return -deviance(k, rate - k, log(rate)) - log_factorial_excess(k)
+    return jnp.where(k == 0, k - rate, -deviance(k, rate - k, log(rate)) - log_factorial_excess(k))
 
 
 def _log_poisson_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
@@ -130,7 +130,9 @@ def _log_dirichlet_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     result, total = log_dirichlet(*primals), sum_last(a)[..., None]
     change = jnp.zeros_like(result)
     if type(da) is not SymbolicZero:
-        misfit = _log_mean_over(a, total * p - a, jnp.log(total) + log_p)
+        gap = total * p - a  # whose sum is 0 but for rounding, which this takes out again
+        rounding = jax.lax.stop_gradient(sum_last(gap)[..., None] / total)
+        misfit = _log_mean_over(a, gap, jnp.log(total) + log_p) - rounding
         change += ((digamma_excess(total) - digamma_excess(a) + misfit) * da).sum(-1)
     if type(d_log_p) is not SymbolicZero:
         change += ((a - 1) * d_log_p).sum(-1)

@@ -38,6 +38,15 @@ def log1p_over(x: Array) -> Array:
     return by_series_near_zero(lambda x: jnp.log1p(x) / x, series, x)
 
 
+def log1p_remainder(x: Array, order: int) -> Array:
+    """log(1 + x), less its Taylor polynomial of this order."""
+    series = [0.0] + [(-1) ** (k + 1) / k for k in range(1, order + 14)]
+    tail = polynomial(series[order + 1 :][: 13 if x.dtype.itemsize == 8 else 6], x) * x ** (
+        order + 1
+    )
+    return jnp.where(jnp.abs(x) < 0.06, tail, jnp.log1p(x) - polynomial(series[: order + 1], x))
+
+
 def langevin_over(x: Array) -> Array:
     """(coth(x) - 1 / x) / x, which near 0 is Lambert's fraction 1 / (3 + x^2 / (5 + ...))."""
     near = jnp.abs(x) < 1

@@ -148,3 +148,22 @@ def test_a_run_returned_by_jit_still_has_its_warnings():
 
     run = jax.jit(lambda key: jp.nuts(unidentified(), key, num_draws=200, max_tree_depth=5))(KEY)
     assert run.warnings
+
+
+def test_censored_times_are_scored_by_their_flags():
+    @jp.model
+    def survival(site):
+        site("years", jp.Exponential(site("rate", jp.Gamma(2.0, 1.0))))
+
+    years, event = np.array([30, 400, 400, 901]) / 365.25, np.array([True, True, False, False])
+    posterior = jp.condition(survival(), years=jp.censored(years, right=~event))
+    pointwise = jp.log_likelihood(posterior, {"rate": jnp.full((1, 1), 0.5)})["years"]
+    assert_allclose(pointwise[0, 0], event * np.log(0.5) - 0.5 * years, rtol=1e-5)
+
+
+def test_the_fixed_entries_of_a_correlation_factor_raise_no_alarm():
+    @jp.model
+    def correlations(site):
+        site("factor", jp.LKJCholesky(3, 4.0))
+
+    assert not jp.nuts(correlations(), KEY, target_accept=0.95).warnings

@@ -128,6 +128,11 @@ def test_ints_and_lists_stand_for_float_arrays(make, x, expected):
             np.uint8([255]),
             stats.poisson.logpmf([255], 250),
         ),
+        uint8_total=(
+            lambda: jp.Binomial(np.uint8([255]), probs=0.5),
+            np.uint8([130]),
+            stats.binom.logpmf([130], 255, 0.5),
+        ),
         uint8_difference=(
             lambda: jp.Normal(np.uint8([200]), 50.0),
             np.uint8([100]),
@@ -354,6 +359,9 @@ for value in values:
         Poisson=("Poisson", {}, "rate"),
         Gamma_concentration=("Gamma", {"rate": 1.0}, "concentration"),
         Gamma_rate=("Gamma", {"concentration": 2.0}, "rate"),
+        Binomial_probs=("Binomial", {"total_count": 100}, "probs"),
+        Binomial_total=("Binomial", {"probs": 0.3}, "total_count"),
+        VonMises=("VonMises", {"loc": 0.0}, "concentration"),
     ),
 )
 def test_sampling_with_traced_invalid_parameters_returns(family, others, name):

@@ -10,7 +10,7 @@ from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
-from jaxprob.random import variates
+from jaxprob.random.gamma import beta_logit
 from jaxprob.special.gamma_ratios import gamma_entropy
 from jaxprob.special.incomplete import invert_beta_tail, log_beta_tail
 from jaxprob.special.kernels import log_beta_kernel, shares_of
@@ -50,8 +50,7 @@ class Beta(WithLogTail, Distribution):
 
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
         a, b = self.concentration1, self.concentration0
-        log_gammas = variates.log_gamma_pair(key, a, b, self._draw_shape(shape))
-        logit = log_gammas[..., 0] - log_gammas[..., 1]
+        logit = beta_logit(key, a, b, self._draw_shape(shape))
         return sigmoid(logit), self._log_prob_of_unconstrained(logit)
 
     def mean(self) -> Array:

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.random import variates
 from jaxprob.special.logs import LOG_PI, log1p_square
 
 
@@ -30,7 +30,7 @@ class Cauchy(Distribution):
         return -log1p_square(x - self.loc, self.scale) - (jnp.log(self.scale) + LOG_PI)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return self.loc + self.scale * jax.random.cauchy(key, self._draw_shape(shape), self._dtype)
+        return self.loc + self.scale * variates.cauchy(key, self._draw_shape(shape), self._dtype)
 
     def cdf(self, x: Any) -> Array:
         return jnp.arctan2(self.scale, self.loc - x) / math.pi

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.random import variates
 from jaxprob.special.double_logs import log_inverse_cloglog
 
 
@@ -28,7 +28,7 @@ class Exponential(Distribution):
         return jnp.log(self.rate) - self.rate * x
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return jax.random.exponential(key, self._draw_shape(shape), self._dtype) / self.rate
+        return variates.exponential(key, self._draw_shape(shape), self._dtype) / self.rate
 
     def log_sf(self, x: Any) -> Array:
         return -self.rate * x

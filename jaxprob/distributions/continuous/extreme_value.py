@@ -25,7 +25,10 @@ class WithTailIndex(ByHazard):
         return z * log1p_over(inside)
 
     def _restore(self, y: Array) -> Array:
-        return self.loc + self.scale * y * expm1_over(self.concentration * y)
+        c = self.concentration
+        is_far = c * y < -1  # where the slope is tiny, and the product rule would lose it
+        far = (jnp.exp(jnp.where(is_far, c * y, 0)) - 1) / jnp.where(is_far, c, 1)
+        return self.loc + self.scale * jnp.where(is_far, far, y * expm1_over(c * y))
 
     def _end(self, sign: int) -> Array:
         """Where 1 + c z = 0: the lower end if c > 0, and the upper if c < 0."""

@@ -12,7 +12,7 @@ from jaxprob.distributions.continuous.beta import Beta
 from jaxprob.distributions.continuous.moments import if_finite
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
-from jaxprob.random import variates
+from jaxprob.random.gamma import beta_logit
 from jaxprob.special.incomplete import invert_beta_tail, log_beta_tail
 from jaxprob.special.kernels import log_beta_kernel, shares_of
 from jaxprob.special.logs import log_ratio
@@ -35,8 +35,8 @@ class FisherSnedecor(WithLogTail, Distribution):
         return self._log_prob_of_unconstrained(jnp.log(x))
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        logs = variates.log_gamma_pair(key, self.df1 / 2, self.df2 / 2, self._draw_shape(shape))
-        return jnp.exp(logs[..., 0] - logs[..., 1] - self._log_odds)
+        logit = beta_logit(key, self.df1 / 2, self.df2 / 2, self._draw_shape(shape))
+        return jnp.exp(logit - self._log_odds)
 
     def mean(self) -> Array:
         return if_finite(self.df2, 2, lambda n: n / (n - 2))

@@ -9,7 +9,7 @@ from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
-from jaxprob.random import variates
+from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import gamma_entropy
 from jaxprob.special.incomplete import invert_gamma_tail, log_gamma_tail
 from jaxprob.special.kernels import log_gamma_density, log_gamma_kernel
@@ -35,9 +35,9 @@ class Gamma(WithLogTail, Distribution):
         return self.sample_and_log_prob(key, shape)[0]
 
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
-        log_unit = variates.log_gamma(key, self.concentration, self._draw_shape(shape))
-        log_x = log_unit - jnp.log(self.rate)
-        return jnp.exp(log_x), self._log_prob_of_unconstrained(log_x)
+        unit = gamma(key, self.concentration, self._draw_shape(shape))
+        kernel = log_gamma_kernel(self.concentration, unit.over(1), unit.log())
+        return unit.over(self.rate), kernel - unit.log() + jnp.log(self.rate)
 
     def mean(self) -> Array:
         return self.concentration / self.rate

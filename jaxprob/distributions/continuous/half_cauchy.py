@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,6 +10,7 @@ from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.continuous.cauchy import cot_pi
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.random import variates
 from jaxprob.special.logs import LOG_2, LOG_PI, log1p_square
 
 
@@ -30,7 +30,7 @@ class HalfCauchy(Distribution):
         return -log1p_square(x, self.scale) - (jnp.log(self.scale) + (LOG_PI - LOG_2))
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return self.scale * jnp.abs(jax.random.cauchy(key, self._draw_shape(shape), self._dtype))
+        return self.scale * jnp.abs(variates.cauchy(key, self._draw_shape(shape), self._dtype))
 
     def cdf(self, x: Any) -> Array:
         return jnp.arctan2(x, self.scale) * (2 / math.pi)

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
@@ -11,6 +10,7 @@ from jax.scipy import special
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.random import variates
 from jaxprob.special.logs import LOG_2, LOG_SQRT_2PI, log1m
 from jaxprob.special.normal_tail import log_ndtr
 
@@ -31,7 +31,7 @@ class HalfNormal(Distribution):
         return -0.5 * (x / self.scale) ** 2 - (jnp.log(self.scale) + (LOG_SQRT_2PI - LOG_2))
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return self.scale * jnp.abs(jax.random.normal(key, self._draw_shape(shape), self._dtype))
+        return self.scale * jnp.abs(variates.normal(key, self._draw_shape(shape), self._dtype))
 
     def cdf(self, x: Any) -> Array:
         return special.erf(x / self.scale / math.sqrt(2))

@@ -13,7 +13,7 @@ from jaxprob.distributions.continuous.by_hazard import bounded_exp
 from jaxprob.distributions.continuous.moments import if_finite
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
-from jaxprob.random import variates
+from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import (
     gamma_entropy,
 )
@@ -39,8 +39,7 @@ class InverseGamma(WithLogTail, Distribution):
         return log_gamma_kernel(self.concentration, *self._unit(x)) - jnp.log(x)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        log_unit = variates.log_gamma(key, self.concentration, self._draw_shape(shape))
-        return jnp.exp(jnp.log(self.rate) - log_unit)
+        return gamma(key, self.concentration, self._draw_shape(shape)).to_the_power(-1, self.rate)
 
     def mean(self) -> Array:
         return if_finite(self.concentration, 1, lambda a: self.rate / (a - 1))

@@ -38,7 +38,7 @@ class InverseGaussian(WithLogTail, Distribution):
         """Michael, Schucany and Haas (1976). It picks a root, so the tail gives the slope."""
         normal_key, choice_key = jax.random.split(key)
         fixed, shape = jax.lax.stop_gradient(self), self._draw_shape(shape)
-        white = jax.random.normal(normal_key, shape, self._dtype)
+        white = variates.normal(normal_key, shape, self._dtype)
         size = 2 * jnp.arcsinh(jnp.abs(white) / (2 * jnp.sqrt(fixed._shape)))
         is_large = variates.bernoulli(choice_key, sigmoid(-size), sigmoid(size), shape)
         return tails.reparameterize(self, fixed.loc * jnp.exp(jnp.where(is_large, size, -size)))

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,6 +9,7 @@ from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
+from jaxprob.random import variates
 from jaxprob.special.logs import log1mexp
 
 
@@ -32,7 +32,7 @@ class Laplace(WithLogTail, Distribution):
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         left, right = self._scales()
-        first, second = jax.random.exponential(key, (2, *self._draw_shape(shape)), self._dtype)
+        first, second = variates.exponential(key, (2, *self._draw_shape(shape)), self._dtype)
         return self.loc + (right * first - left * second)
 
     def mean(self) -> Array:

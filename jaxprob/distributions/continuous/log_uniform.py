@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,6 +9,7 @@ from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._intervals import Interval
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.random import variates
 from jaxprob.special.logs import (
     log_ratio,
 )
@@ -36,7 +36,7 @@ class LogUniform(Distribution):
         return -jnp.log(x) - jnp.log(self._width)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return self.icdf(jax.random.uniform(key, self._draw_shape(shape), self._dtype))
+        return self.icdf(variates.uniform(key, self._draw_shape(shape), self._dtype))
 
     def cdf(self, x: Any) -> Array:
         return log_ratio(x, self.low) / self._width

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
@@ -10,6 +9,7 @@ from jax.scipy import special
 from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.random import variates
 from jaxprob.special.logs import LOG_SQRT_2PI
 from jaxprob.special.normal_tail import invert_log_ndtr, log_ndtr
 
@@ -31,7 +31,7 @@ class Normal(Distribution):
         return -0.5 * ((x - self.loc) / self.scale) ** 2 - (jnp.log(self.scale) + LOG_SQRT_2PI)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return self.loc + self.scale * jax.random.normal(key, self._draw_shape(shape), self._dtype)
+        return self.loc + self.scale * variates.normal(key, self._draw_shape(shape), self._dtype)
 
     def log_cdf(self, x: Any) -> Array:
         return log_ndtr((x - self.loc) / self.scale)

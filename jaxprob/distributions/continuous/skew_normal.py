@@ -14,6 +14,7 @@ from jaxprob._derivatives import custom_jvp
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
+from jaxprob.random import variates
 from jaxprob.special.bisection import first_float_where
 from jaxprob.special.elementwise import elementwise
 from jaxprob.special.log_concave import log_integral
@@ -46,7 +47,7 @@ class SkewNormal(WithLogTail, Distribution):
         return _log_density(self.concentration, (x - self.loc) / self.scale) - jnp.log(self.scale)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        first, second = jax.random.normal(key, (2, *self._draw_shape(shape)), self._dtype)
+        first, second = variates.normal(key, (2, *self._draw_shape(shape)), self._dtype)
         c = self.concentration
         return self.loc + self.scale * (c * jnp.abs(first) + second) / jnp.hypot(1, c)
 

@@ -11,6 +11,7 @@ from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
+from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import (
     digamma_excess,
 )
@@ -39,8 +40,8 @@ class StudentT(WithLogTail, Distribution):
     def sample(self, key: Any, shape: Any = ()) -> Array:
         normal_key, gamma_key = jax.random.split(key)
         shape, half = self._draw_shape(shape), self.df / 2
-        spread = jnp.exp((jnp.log(half) - variates.log_gamma(gamma_key, half, shape)) / 2)
-        return self.loc + self.scale * spread * jax.random.normal(normal_key, shape, self._dtype)
+        spread = gamma(gamma_key, half, shape).to_the_power(-0.5, half)
+        return self.loc + self.scale * spread * variates.normal(normal_key, shape, self._dtype)
 
     def mean(self) -> Array:
         return jnp.where(self.df > 1, self.loc, jnp.nan)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,6 +9,7 @@ from jaxprob import constraints
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._intervals import Interval
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.random import variates
 
 
 class Uniform(Distribution):
@@ -32,7 +32,7 @@ class Uniform(Distribution):
         return -jnp.log(self._width)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return self.icdf(jax.random.uniform(key, self._draw_shape(shape), self._dtype))
+        return self.icdf(variates.uniform(key, self._draw_shape(shape), self._dtype))
 
     def cdf(self, x: Any) -> Array:
         return (x - self.low) / self._width

@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._intervals import (
     FixedInterval,
@@ -17,6 +16,7 @@ from jaxprob.constraints._intervals import (
 from jaxprob.distributions import tails
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
+from jaxprob.random.von_mises import von_mises
 from jaxprob.special.bessel import log_i0e
 from jaxprob.special.elementwise import elementwise
 from jaxprob.special.log_concave import legendre_rule
@@ -49,7 +49,7 @@ class VonMises(WithLogTail, Distribution):
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         centred = self._with(loc=jnp.zeros_like(self.loc))
-        turn = _draw(key, jax.lax.stop_gradient(self.concentration), self._draw_shape(shape))
+        turn = von_mises(key, self.concentration, self._draw_shape(shape))
         return _wrap(self.loc + tails.reparameterize(centred, turn))
 
     def mean(self) -> Array:
@@ -107,21 +107,3 @@ def _log_arc(c: Array, start: Array, length: Array) -> Array:
     logs = jnp.where(width >= 0, _exponent(c, top), -jnp.inf)
     peak = jax.lax.stop_gradient(logs.max(0))
     return peak + jnp.log(jnp.where(width >= 0, jnp.exp(logs - peak) * area, 0).sum(0))
-
-
-def _draw(key: Array, c: Array, shape: Shape) -> Array:
-    """By rejection, since sin(t / 2) >= t / pi bounds it by a Gaussian. Over half are accepted."""
-    is_flat = c < 0.5
-
-    def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        key, turns = state
-        key, normal_key, uniform_key = jax.random.split(key, 3)
-        white = jax.random.normal(normal_key, shape, c.dtype)
-        u, v = jax.random.uniform(uniform_key, (2, *shape), c.dtype)
-        turn = math.pi * jnp.where(is_flat, 2 * u - 1, white / (2 * jnp.sqrt(c)))
-        log_ratio = _exponent(c, turn) + jnp.where(is_flat, 0, white**2 / 2)
-        accepted = (jnp.abs(turn) <= math.pi) & (jnp.log(v) < log_ratio)
-        return key, jnp.where(jnp.isnan(turns) & accepted, turn, turns)
-
-    pending = jnp.full(shape, jnp.nan, c.dtype)
-    return jax.lax.while_loop(lambda state: jnp.isnan(state[1]).any(), propose, (key, pending))[1]

@@ -13,7 +13,8 @@ from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.distributions.discrete.sums import cross_entropy, log_sum_between
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
-from jaxprob.random import variates
+from jaxprob.random.counts import binomial
+from jaxprob.random.gamma import beta_logit
 from jaxprob.special.elementwise import elementwise
 from jaxprob.special.kernels import (
     log_beta_kernel,
@@ -51,10 +52,8 @@ class BetaBinomial(WithLogTail, Distribution):
         chance_key, count_key = jax.random.split(key)
         a, b = self.concentration1, self.concentration0
         shape = self._draw_shape(shape)
-        chances = jax.nn.softmax(variates.log_gamma_pair(chance_key, a, b, shape))
-        return variates.binomial(
-            count_key, self.total_count, chances[..., 0], chances[..., 1], shape
-        )
+        heads, tails, *_ = shares_of(beta_logit(chance_key, a, b, shape))
+        return binomial(count_key, self.total_count, heads, tails, shape)
 
     def mean(self) -> Array:
         return self.total_count * self.concentration1 / (self.concentration1 + self.concentration0)

@@ -12,7 +12,7 @@ from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.distributions.discrete.chances import WithChance
 from jaxprob.distributions.discrete.sums import cross_entropy
 from jaxprob.distributions.tails import WithLogTail
-from jaxprob.random import variates
+from jaxprob.random.counts import binomial
 from jaxprob.special.incomplete import log_beta_tail
 from jaxprob.special.kernels import log_binomial
 
@@ -36,7 +36,7 @@ class Binomial(WithLogTail, WithChance):
         return self._log_mass(x)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return variates.binomial(key, self.total_count, *self._chances(), self._draw_shape(shape))
+        return binomial(key, self.total_count, *self._chances(), self._draw_shape(shape))
 
     def mean(self) -> Array:
         return self.total_count * self.probs

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob.distributions.discrete.chances import WithClasses
-from jaxprob.random import variates
+from jaxprob.random.categorical import categorical
 from jaxprob.special.sums import SHORT
 
 
@@ -29,7 +29,7 @@ class Categorical(WithClasses):
         return pick_class(self.logits, x)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return variates.categorical(key, self.logits, self._draw_shape(shape))
+        return categorical(key, self._weights, self._draw_shape(shape))
 
     def cdf(self, x: Any) -> Array:
         return pick_class(jnp.cumsum(self.probs, -1), x)

@@ -46,8 +46,12 @@ class WithChance(Distribution):
         return log_sigmoid(jnp.where(success, self.logits, -self.logits))
 
 
+def _class_weights(**given: Array) -> Array:
+    return given["probs"] if "probs" in given else jnp.exp(shift_to_zero(given["logits"]))
+
+
 def _class_probs(**given: Array) -> Array:
-    weights = given["probs"] if "probs" in given else jnp.exp(shift_to_zero(given["logits"]))
+    weights = _class_weights(**given)
     return weights / sum_last(weights)[..., None]
 
 
@@ -80,6 +84,11 @@ class WithClasses(Distribution):
 
     def entropy(self) -> Array:
         return -expected_log(self.probs, self.logits).sum(-1)
+
+    @property
+    def _weights(self) -> Array:
+        """The probabilities, up to a common factor."""
+        return _class_weights(**self._given())
 
     @property
     def _num_classes(self) -> int:

@@ -13,7 +13,8 @@ from jaxprob.constraints._discrete import Counts
 from jaxprob.distributions.discrete.beta_binomial import BetaBinomial
 from jaxprob.distributions.discrete.sums import apportion, cross_entropy
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.random import variates
+from jaxprob.random.counts import multinomial
+from jaxprob.random.gamma import gamma
 from jaxprob.special.kernels import log_dirichlet, log_multinomial, log_negative_binomial, shares_of
 from jaxprob.special.logs import log_ratio
 
@@ -48,10 +49,8 @@ class DirichletMultinomial(Distribution):
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         share_key, count_key = jax.random.split(key)
-        logs = variates.log_gamma(share_key, self.concentration, self._draw_shape(shape))
-        return variates.multinomial(
-            count_key, self.total_count, jax.nn.softmax(logs), logs.shape[:-1]
-        )
+        shares, _ = gamma(share_key, self.concentration, self._draw_shape(shape)).shares()
+        return multinomial(count_key, self.total_count, shares, shares.shape[:-1])
 
     def mean(self) -> Array:
         return self.total_count[..., None] * self.concentration / self._total

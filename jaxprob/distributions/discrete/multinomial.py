@@ -13,7 +13,7 @@ from jaxprob.constraints._discrete import Counts
 from jaxprob.distributions.discrete.binomial import Binomial
 from jaxprob.distributions.discrete.chances import WithClasses
 from jaxprob.distributions.discrete.sums import apportion, cross_entropy
-from jaxprob.random import variates
+from jaxprob.random.counts import multinomial
 from jaxprob.special.kernels import log_multinomial, log_poisson
 from jaxprob.special.sums import max_last
 
@@ -46,7 +46,7 @@ class Multinomial(WithClasses):
         return log_multinomial(self.total_count, jax.lax.stop_gradient(x), d.probs, d.logits)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return variates.multinomial(key, self.total_count, self.probs, shape + self.batch_shape)
+        return multinomial(key, self.total_count, self.probs, shape + self.batch_shape)
 
     def mean(self) -> Array:
         return self.total_count[..., None] * self.probs

@@ -11,8 +11,8 @@ from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.discrete.chances import WithChance
 from jaxprob.distributions.discrete.sums import cross_entropy
 from jaxprob.distributions.tails import WithLogTail
-from jaxprob.random import variates
-from jaxprob.random.poisson import poisson
+from jaxprob.random.counts import poisson
+from jaxprob.random.gamma import gamma
 from jaxprob.special.incomplete import log_beta_tail
 from jaxprob.special.kernels import log_negative_binomial
 
@@ -36,8 +36,8 @@ class NegativeBinomial(WithLogTail, WithChance):
     def sample(self, key: Any, shape: Any = ()) -> Array:
         rate_key, count_key = jax.random.split(key)
         fixed, shape = jax.lax.stop_gradient(self), self._draw_shape(shape)
-        log_rate = variates.log_gamma(rate_key, fixed.total_count, shape) + fixed.logits
-        return poisson(count_key, jnp.exp(log_rate), shape)
+        unit = gamma(rate_key, fixed.total_count, shape)
+        return poisson(count_key, unit.body * jnp.exp(unit.shrink + fixed.logits), shape)
 
     def mean(self) -> Array:
         return self.total_count * jnp.divide(*self._chances())

@@ -9,7 +9,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob._arrays import Shape
 from jaxprob.distributions.discrete.chances import WithClasses
-from jaxprob.random import variates
+from jaxprob.random.categorical import categorical
 
 
 class OneHotCategorical(WithClasses):
@@ -32,7 +32,7 @@ class OneHotCategorical(WithClasses):
         return jnp.where(x == 1, self.logits, 0).sum(-1)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return self._one_hot(variates.categorical(key, self.logits, shape + self.batch_shape))
+        return self._one_hot(categorical(key, self._weights, shape + self.batch_shape))
 
     def mean(self) -> Array:
         return self.probs

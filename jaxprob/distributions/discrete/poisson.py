@@ -11,7 +11,7 @@ from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.discrete.sums import cross_entropy
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
-from jaxprob.random.poisson import poisson
+from jaxprob.random.counts import poisson
 from jaxprob.special.incomplete import log_gamma_tail
 from jaxprob.special.kernels import log_poisson
 from jaxprob.special.logs import log

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
@@ -12,7 +11,7 @@ from jaxprob._arrays import Shape
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.bijectors._vectors import ToSimplex
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.random import variates
+from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import (
     gamma_entropy,
 )
@@ -45,9 +44,8 @@ class Dirichlet(Distribution):
         return self.sample_and_log_prob(key, shape)[0]
 
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
-        log_gammas = variates.log_gamma(key, self.concentration, self._draw_shape(shape))
-        log_x = jax.nn.log_softmax(log_gammas)
-        return jnp.exp(log_x), self._log_prob_of_logs(log_x)
+        x, log_x = gamma(key, self.concentration, self._draw_shape(shape)).shares()
+        return x, log_dirichlet(self.concentration, x, log_x)
 
     def mean(self) -> Array:
         return self.concentration / self._total
@@ -72,7 +70,5 @@ class Dirichlet(Distribution):
         return self.concentration.sum(-1, keepdims=True)
 
     def _log_prob_of_unconstrained(self, z: Array) -> Array:
-        return self._log_prob_of_logs(ToSimplex().log_forward(z))
-
-    def _log_prob_of_logs(self, log_x: Array) -> Array:
+        log_x = ToSimplex().log_forward(z)
         return log_dirichlet(self.concentration, jnp.exp(log_x), log_x)

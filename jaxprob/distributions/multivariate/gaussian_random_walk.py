@@ -11,6 +11,7 @@ from jaxprob._arrays import Shape, as_count
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.continuous.normal import Normal
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.random import variates
 
 
 class GaussianRandomWalk(Distribution):
@@ -43,7 +44,7 @@ class GaussianRandomWalk(Distribution):
         return step.marginal_log_prob(x, observed).sum(-1)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        white = jax.random.normal(key, self._draw_shape(shape), self._dtype)
+        white = variates.normal(key, self._draw_shape(shape), self._dtype)
         return self.scale[..., None] * jnp.cumsum(white, -1)
 
     def mean(self) -> Array:

@@ -13,6 +13,7 @@ from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import with_event_axes
 from jaxprob.random import variates
+from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import (
     log_beta,
     log_gamma_half_step,
@@ -45,8 +46,8 @@ class LKJCholesky(Distribution):
     def sample(self, key: Any, shape: Any = ()) -> Array:
         """Each row is a direction: normals, and then a chi variate on the diagonal, rescaled."""
         normal_key, gamma_key = jax.random.split(key)
-        white = jnp.tril(jax.random.normal(normal_key, self._draw_shape(shape), self._dtype), -1)
-        logs = variates.log_gamma(gamma_key, self._shapes(0), white.shape[:-1])
+        white = jnp.tril(variates.normal(normal_key, self._draw_shape(shape), self._dtype), -1)
+        logs = gamma(gamma_key, self._shapes(0), white.shape[:-1]).log()
         chi = jnp.maximum(jnp.exp((logs + LOG_2) / 2), jnp.finfo(logs.dtype).tiny ** 0.4)
         rows = white + chi[..., None] * jnp.eye(self.dimension, dtype=self._dtype)
         return rows / jnp.linalg.norm(rows, axis=-1, keepdims=True)

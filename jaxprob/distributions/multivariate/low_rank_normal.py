@@ -18,6 +18,7 @@ from jaxprob.distributions.multivariate.covariance import (
     require_fit,
     times_vectors,
 )
+from jaxprob.random import variates
 from jaxprob.special import triangular
 from jaxprob.special.logs import LOG_SQRT_2PI
 
@@ -56,7 +57,7 @@ class LowRankMultivariateNormal(Distribution):
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         size, rank = self.cov_factor.shape[-2:]
-        white = jax.random.normal(key, (*shape, *self.batch_shape, size + rank), self._dtype)
+        white = variates.normal(key, (*shape, *self.batch_shape, size + rank), self._dtype)
         shared = times_vectors(self.cov_factor, white[..., size:])
         return self.loc + jnp.sqrt(self.cov_diag) * white[..., :size] + shared
 

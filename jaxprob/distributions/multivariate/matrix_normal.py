@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -13,6 +12,7 @@ from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.multivariate.covariance import log_det_lower, require_fit, solve_lower
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
+from jaxprob.random import variates
 from jaxprob.special.logs import LOG_SQRT_2PI
 
 
@@ -54,7 +54,7 @@ class MatrixNormal(Distribution):
         )
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        white = jax.random.normal(key, self._draw_shape(shape), self._dtype)
+        white = variates.normal(key, self._draw_shape(shape), self._dtype)
         left, right = self._factors
         return self.loc + jnp.einsum(
             "...ij,...jk,...lk->...il", left, white, right, precision="highest"

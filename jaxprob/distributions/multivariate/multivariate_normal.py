@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,6 +9,7 @@ from jaxprob import constraints
 from jaxprob._arrays import Shape
 from jaxprob._parameters import Parameter, parameter
 from jaxprob.distributions.multivariate.covariance import WithCovariance, require_fit, times_vectors
+from jaxprob.random import variates
 from jaxprob.special.logs import LOG_SQRT_2PI
 from jaxprob.special.sums import sum_last
 
@@ -44,7 +44,7 @@ class MultivariateNormal(WithCovariance):
         return -0.5 * (white**2).sum(-1) - (log_det_scale + count * LOG_SQRT_2PI)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        white = jax.random.normal(key, self._draw_shape(shape), self._dtype)
+        white = variates.normal(key, self._draw_shape(shape), self._dtype)
         return self.loc + times_vectors(self.scale_tril, white)
 
     def mean(self) -> Array:

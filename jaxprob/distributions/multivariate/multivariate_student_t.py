@@ -14,6 +14,7 @@ from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.multivariate.covariance import require_fit, times_vectors
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.random import variates
+from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import (
     digamma_excess,
     log_gamma_excess,
@@ -50,9 +51,8 @@ class MultivariateStudentT(Distribution):
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         normal_key, gamma_key = jax.random.split(key)
-        white = jax.random.normal(normal_key, self._draw_shape(shape), self._dtype)
-        log_gamma = variates.log_gamma(gamma_key, self.df / 2, white.shape[:-1])
-        spread = jnp.exp((jnp.log(self.df / 2) - log_gamma) / 2)
+        white = variates.normal(normal_key, self._draw_shape(shape), self._dtype)
+        spread = gamma(gamma_key, self.df / 2, white.shape[:-1]).to_the_power(-0.5, self.df / 2)
         return self.loc + spread[..., None] * times_vectors(jnp.tril(self.scale_tril), white)
 
     def mean(self) -> Array:

@@ -19,6 +19,7 @@ from jaxprob.distributions.multivariate.covariance import (
     solve_lower,
 )
 from jaxprob.random import variates
+from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import (
     gamma_entropy,
 )
@@ -78,8 +79,8 @@ class WithScaleMatrix(Distribution):
     def _draw_factor(self, key: Array, shape: Shape) -> Array:
         """Bartlett's lower A, for which A A^T is Wishart with the identity as its scale."""
         normal_key, gamma_key = jax.random.split(key)
-        white = jnp.tril(jax.random.normal(normal_key, self._draw_shape(shape), self._dtype), -1)
-        chi = jnp.exp((variates.log_gamma(gamma_key, self._shapes, white.shape[:-1]) + LOG_2) / 2)
+        white = jnp.tril(variates.normal(normal_key, self._draw_shape(shape), self._dtype), -1)
+        chi = gamma(gamma_key, self._shapes, white.shape[:-1]).to_the_power(0.5, 0.5)
         return white + chi[..., None] * jnp.eye(self._size, dtype=self._dtype)
 
     def _log_kernel(self, outer: Array, inner: Array) -> Array:

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -14,6 +13,7 @@ from jaxprob._pytree import static
 from jaxprob.constraints._vectors import ZeroSums
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import with_event_axes
+from jaxprob.random import variates
 from jaxprob.special.logs import (
     LOG_SQRT_2PI,
 )
@@ -51,7 +51,7 @@ class ZeroSumNormal(Distribution):
     def sample(self, key: Any, shape: Any = ()) -> Array:
         free = (*shape, *self.batch_shape, *(size - 1 for size in self.event_shape))
         return self._scale * self.support.bijector().forward(
-            jax.random.normal(key, free, self._dtype)
+            variates.normal(key, free, self._dtype)
         )
 
     def mean(self) -> Array:

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxprob._derivatives import custom_jvp
 from jaxprob.distributions.series.scaled import Scaled
+from jaxprob.random import variates
 
 
 class Chain(NamedTuple):
@@ -111,7 +112,7 @@ def predicted(chain: Chain, steps: int) -> Array:
 def draw_states(chain: Chain, key: Array) -> Array:
     """Draw the last state, and then each one before it given the next. -1 if none is possible."""
     joints, into = _forward(chain)[1].log(), chain.transition.log().T
-    noise = jax.random.gumbel(key, joints.shape, joints.dtype, mode="high")
+    noise = -variates.log_exponential(key, joints.shape, joints.dtype)
 
     def step(logits: Array, perturbed: Array) -> tuple[Array, Array]:
         state = jnp.argmax(logits + perturbed)

@@ -16,6 +16,7 @@ from jaxprob.distributions.series.square_roots import (
     times,
     update,
 )
+from jaxprob.random import variates
 from jaxprob.special.logs import LOG_SQRT_2PI
 from jaxprob.special.triangular import triangularize
 
@@ -26,7 +27,7 @@ class Gaussian(NamedTuple):
     factor: Any  # any A with A A^T = covariance
 
     def draw(self, key: Array, shape: tuple[int, ...] = ()) -> Array:
-        white = jax.random.normal(key, shape + self.factor.shape[1:], self.factor.dtype)
+        white = variates.normal(key, shape + self.factor.shape[1:], self.factor.dtype)
         return self.mean + times(white, self.factor.T)
 
 
