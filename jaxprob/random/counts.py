@@ -1,6 +1,7 @@
 """Poisson, binomial and multinomial variates, at a cost that does not grow with the count."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -108,7 +109,7 @@ def _invert(
 
     rest = jnp.where(wanted, above_zero, 0) - source.uniform(0, log_zero.dtype)
     zeros = jnp.zeros_like(rest)
-    start = jnp.zeros((), rest.dtype), zeros, zeros + jnp.exp(log_zero), rest
+    start: Any = jnp.zeros((), rest.dtype), zeros, zeros + jnp.exp(log_zero), rest
     _, counts, _, rest = jax.lax.while_loop(
         lambda s: ((s[2] > 0) & (s[3] > 0)).any(), search, start
     )

@@ -40,7 +40,7 @@ def _together(propose: Propose, source: Source, parameters: Any, blank: Array) -
         proposals, rejected = propose(source._replace(attempt=attempt), *parameters)
         return attempt + 1, jnp.where(pending, proposals, draws), pending & rejected
 
-    start = np.int32(0), blank, blank == 0
+    start: Any = np.int32(0), blank, blank == 0
     return jax.lax.while_loop(lambda state: state[2].any(), again, start)[1]
 
 
@@ -62,7 +62,7 @@ def _in_lanes(propose: Propose, source: Source, parameters: Any, blank: Array) -
         return draws, jnp.where(stays, index, index + lanes), jnp.where(stays, attempt + 1, 0)
 
     attempt = jnp.zeros_like(blank, np.int32, shape=(lanes,))
-    start = blank, attempt + jnp.arange(lanes, dtype=np.int32), attempt
+    start: Any = blank, attempt + jnp.arange(lanes, dtype=np.int32), attempt
     return jax.lax.while_loop(lambda state: state[1].min() < blank.size, advance, start)[0]
 
 
