@@ -72,6 +72,7 @@ from jaxprob.distributions.relaxed.straight_through import OneHotCategoricalStra
 from jaxprob.distributions.series.hidden_markov import HiddenMarkov
 from jaxprob.distributions.series.state_space import LinearGaussianSSM
 from jaxprob.distributions.trees import log_prob, sample
+from jaxprob.mcmc._resuming import load
 from jaxprob.mcmc._run import Run
 from jaxprob.mcmc._samplers import hmc, nuts
 from jaxprob.models.condition import condition
@@ -164,6 +165,7 @@ __all__ = [
     "hmc",
     "impute",
     "kl_divergence",
+    "load",
     "log_likelihood",
     "log_prob",
     "mcmc",

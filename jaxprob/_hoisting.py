@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn
 from jaxprob._jaxprs import CALLS, bind, interpret
 
 _INLINED = CALLS | dict.fromkeys(["custom_jvp_call", "custom_vjp_call"], "call_jaxpr")
-_COSTLY = (
+COSTLY = (
     *("atan2", "cos", "exp", "expm1", "log", "log1p", "logistic", "pow", "sin", "tan", "tanh"),
     *("bessel_i0e", "bessel_i1e", "digamma", "erf", "erf_inv", "erfc", "igamma", "lgamma"),
     *("cholesky", "dot_general", "eigh", "lu", "qr", "svd", "triangular_solve"),
@@ -50,7 +50,7 @@ def hoist(jaxpr: Any, constants: Sequence[Any], *fixed: Any) -> Callable[..., li
         if equation.effects or not all(type(x) is _Fixed for x in inputs):
             return [None] * len(equation.outvars)
         outputs = bind(equation, [x.value for x in inputs])
-        saves_work = equation.primitive.name in _COSTLY or any(x.saves_work for x in inputs)
+        saves_work = equation.primitive.name in COSTLY or any(x.saves_work for x in inputs)
         if saves_work and equation.primitive.name != "broadcast_in_dim":
             hoisted[number] = outputs
         return [_Fixed(x, saves_work) for x in outputs]

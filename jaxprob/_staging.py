@@ -7,7 +7,8 @@ on every call, which is cheap, and a compiled program is found again by what the
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from concurrent.futures import Executor, Future
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -77,6 +78,24 @@ def call_traced(f: Callable[..., Any], *args: Any) -> Any:
 
 
 _call_compiled = jax.jit(Program.__call__)
+
+
+class Compiling(NamedTuple):
+    """A function that is being compiled in another thread. Calling it waits for that."""
+
+    program: Program
+    executable: Future[Any]
+    output: Any  # its shapes and dtypes
+
+    def __call__(self, *args: Any) -> Any:
+        return self.executable.result()(self.program, *args)
+
+
+def compile_ahead(threads: Executor, f: Callable[..., Any], *args: Any) -> Compiling:
+    """It is traced here, where the caller's JAX options hold."""
+    program = stage(f, *args)
+    lowered = _call_compiled.lower(program, *args)
+    return Compiling(program, threads.submit(lowered.compile), lowered.out_info)
 
 
 def _is_small(constant: Any) -> bool:

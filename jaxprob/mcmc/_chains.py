@@ -12,6 +12,7 @@ import numpy as np
 from jaxprob._arrays import DType
 from jaxprob.debug._differences import Verdict
 from jaxprob.mcmc._fisher import Scatter
+from jaxprob.mcmc._form import Form
 from jaxprob.mcmc._integrator import Point
 from jaxprob.mcmc._metric import Metric, scales_of
 from jaxprob.mcmc._schedule import DIRECTIONS
@@ -28,34 +29,27 @@ class Chains(NamedTuple):
     point: Point
     tuner: Tuner
     metric: Metric
-    scatter: Scatter
     health: Health
     num_gradients: Any
+    scatter: Any  # a `Scatter` during warm-up, and then None
 
     @classmethod
-    def blank(cls, count: int, size: int, dtype: DType, dense: bool) -> "Chains":
-        scalar, vector = np.zeros(count, dtype), np.zeros((count, size), dtype)
-        root = np.tile(np.eye(size, dtype=dtype), (count, 1, 1)) if dense else vector + 1
-        scatter, slopes = (
-            np.zeros((count, size, size if dense else 1)),
-            np.zeros((count, DIRECTIONS), dtype),
-        )
+    def blank(cls, count: int, form: Form, dtype: DType) -> "Chains":
+        scalar, vector = np.zeros(count, dtype), np.zeros((count, form.size), dtype)
+        scatter = np.zeros((count, form.size, form.size if form.learns_matrices else 1))
+        slopes = np.zeros((count, DIRECTIONS), dtype)
         return cls(
             Point(vector, scalar, vector),
             Tuner(scalar - 2, scalar, scalar),
-            Metric(root),
-            Scatter(scatter, scatter, np.zeros((count, 1, 1))),
+            form.identity(count, dtype),
             Health(scalar > 0, scalar > 0, Verdict(slopes, slopes, slopes > 0, slopes > 0)),
             np.zeros(count, int),
+            Scatter(scatter, scatter, np.zeros((count, 1, 1))),
         )
 
     @property
-    def dense(self) -> bool:
-        return self.metric.root.ndim == 3
-
-    @property
     def scales(self) -> Any:
-        return scales_of(self.metric.root, self.dense)
+        return scales_of(self.metric.root, self.metric.root.ndim == 3)
 
 
 def take_row(rows: Any, index: Any) -> Any:

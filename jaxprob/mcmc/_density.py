@@ -6,6 +6,7 @@ import jax
 
 from jaxprob._pytree import Pytree
 from jaxprob._staging import Program, stage
+from jaxprob.mcmc import _cost
 from jaxprob.mcmc._integrator import Evaluate
 from jaxprob.models.potential import Potential
 
@@ -20,6 +21,10 @@ class Density(Pytree):
     def of(cls, U: Potential) -> Self:
         position = jax.ShapeDtypeStruct((U._packing.size,), U._packing.dtype)
         return cls(stage(Potential._evaluate, U, position), U)
+
+    @property
+    def cost(self) -> float:
+        return _cost.count(self.program.code.jaxpr)
 
     def prepare(self) -> Evaluate:
         """Compute the terms that depend on the data alone. Call it outside the sampler's loops."""

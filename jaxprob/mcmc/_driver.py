@@ -1,25 +1,25 @@
 """Take every chain through the schedule: from the host if possible, or else inside the trace."""
 
-import functools
-import os
-from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+import time
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprob.mcmc._algorithm import Algorithm
-from jaxprob.mcmc._chains import Chains, take_chains
-from jaxprob.mcmc._density import Density
+from jaxprob._arrays import array_module
+from jaxprob.mcmc import _placement
+from jaxprob.mcmc._chains import Chains, take_row
 from jaxprob.mcmc._integrator import Info
 from jaxprob.mcmc._noise import Noise
-from jaxprob.mcmc._schedule import Kind, Stage
-from jaxprob.mcmc._segment import CAPACITY, History, Task, advance
-from jaxprob.mcmc._stage import AdvanceAll, Job, run_stage
+from jaxprob.mcmc._schedule import Kind, Stage, sampling_stages
+from jaxprob.mcmc._segment import CAPACITY, Chain, History, Task
+from jaxprob.mcmc._stage import Job, learn, prepare
+from jaxprob.models import starts
+from jaxprob.models.blame import no_start_error
 
-_MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python the work
+_PIECE_SECONDS = 0.25
 
 
 class Draws(NamedTuple):
@@ -32,111 +32,133 @@ class Draws(NamedTuple):
 
     @classmethod
     def of(cls, history: History) -> "Draws":
-        return cls(
-            history.point.position, history.point.log_density, history.step_size, history.info
-        )
+        (position, log_density, _), info, step_size, _ = history
+        return cls(position, log_density, step_size, info)
+
+    def thinned(self, thin: int, done: int, unreported: Any) -> tuple["Draws", Any]:
+        """Those to keep, after `done` transitions. A divergence counts for the next kept draw."""
+        xp, kept = array_module(self), np.arange((-1 - done) % thin, self.step_size.shape[1], thin)
+        so_far = self.info.diverging.cumsum(1) + unreported[:, None]
+        at_kept = xp.concatenate([0 * so_far[:, :1], so_far[:, kept], so_far[:, -1:]], 1)
+        flags, draws = xp.diff(at_kept) > 0, jax.tree.map(lambda x: x[:, kept], self)
+        return draws._replace(info=draws.info._replace(diverging=flags[:, :-1])), flags[:, -1]
 
 
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+class Status(NamedTuple):
+    """How far a run has come. A run that goes on from here gives the draws of an unbroken one."""
+
+    chains: Chains
+    stages: int  # of warm-up, that are done
+    transitions: Any  # since warm-up
+    unreported: Any  # for each chain, whether it has diverged since the last kept draw
+    kept: tuple[Draws, ...] = ()
+
+    @classmethod
+    def of(cls, chains: Chains, transitions: Any = 0, *kept: Draws) -> "Status":
+        return cls(chains, 0, transitions, np.zeros(len(chains.num_gradients), bool), kept)
+
+    @property
+    def num_draws(self) -> int:
+        return sum(draws.step_size.shape[1] for draws in self.kept)
+
+    def all_draws(self) -> Draws:
+        xp = array_module(self.kept)
+        return jax.tree.map(lambda *xs: xp.concatenate(xs, 1) if xs[1:] else xs[0], *self.kept)
 
 
-def _advance_group(
-    algorithm: Algorithm, vectorise: bool, density: Density, task: Task, *per_chain: Any
-) -> Any:
-    """An accelerator needs all chains in one batch. A CPU core is faster with one at a time."""
-    evaluate = density.prepare()
-
-    def advance_one(one: Any) -> Any:
-        return advance(algorithm, evaluate, task, *one)
-
-    return jax.vmap(advance_one)(per_chain) if vectorise else jax.lax.map(advance_one, per_chain)
-
-
-def drive_in_trace(
-    job: Job, chains: Chains, stages: list[Stage], thin: int
-) -> tuple[Chains, Draws]:
+def drive_in_trace(job: Job, status: Status, num_draws: int) -> Status:
     """One `scan` over the stages, for a sampler that is called under `jit` or `vmap`."""
-    advance_all = functools.partial(_advance_group, job.algorithm, not _on_cpu(), job.density)
-    (count, size), dtype = chains.point.position.shape, chains.point.position.dtype
+    advance, position = _placement.in_trace(job), status.chains.point.position
+    (count, size), key = position.shape, jax.random.fold_in(job.key, status.transitions)
 
     def scan_stage(chains: Chains, numbered: tuple[Any, Stage]) -> tuple[Chains, Draws]:
-        noise = Noise.draw(jax.random.fold_in(job.key, numbered[0]), (count, CAPACITY), size, dtype)
-        chains, history = run_stage(job, chains, numbered[1], noise, advance_all)
-        return chains, Draws.of(history)
+        number, stage = numbered
+        noise = Noise.draw(jax.random.fold_in(key, number), (count, CAPACITY), size, position.dtype)
+        history = History.of(advance(*prepare(job, chains, stage, noise)))
+        return learn(job.form, chains, stage, history), Draws.of(history)
 
+    transitions = (num_draws - status.num_draws) * job.thin
+    stages = *job.stages, *sampling_stages(job.algorithm, transitions)
     table = Stage(*map(np.array, zip(*stages, strict=True)))
-    numbered = np.arange(len(stages)), table
-    chains, draws = jax.lax.scan(scan_stage, jax.tree.map(jnp.asarray, chains), numbered)
-    sampled = (table.kind == Kind.SAMPLE)[:, None] & (np.arange(CAPACITY) < table.length[:, None])
-    stage_index, row = np.nonzero(sampled)
-    draws = jax.tree.map(lambda x: x.swapaxes(0, 1)[:, stage_index, row], draws)
-    kept = draws._replace(position=draws.position[:, thin - 1 :: thin])
-    return chains, _thin_statistics(kept, thin)
+    start, numbered = jax.tree.map(jnp.asarray, status.chains), (np.arange(len(stages)), table)
+    chains, draws = jax.lax.scan(scan_stage, start, numbered)
+
+    def sampled(x: Any) -> Any:
+        return x[len(job.stages) :].swapaxes(0, 1).reshape(count, -1, *x.shape[3:])[:, :transitions]
+
+    draws, _ = jax.tree.map(sampled, draws).thinned(job.thin, 0, status.unreported)
+    return Status.of(
+        chains._replace(scatter=None), status.transitions + transitions, *status.kept, draws
+    )
 
 
-def drive_from_host(
-    job: Job,
-    chains: Chains,
-    stages: list[Stage],
-    thin: int,
-    after_stage: Callable[[Stage, Chains, History], None],
-) -> tuple[Chains, Draws]:
-    """A Python loop over the stages, with the chains in threads. Ctrl-C ends it between stages."""
-    (count, size), dtype = chains.point.position.shape, chains.point.position.dtype
-    kept, done = [], 0
-    with ThreadPoolExecutor(_usable_cores()) as threads, np.errstate(all="ignore"):
-        advance_all = _in_threads(job, count, threads)
-        for index, stage in enumerate(stages):
-            noise = Noise.draw_on_host(job.key, index, (count, CAPACITY), size, dtype)
-            chains, history = run_stage(job, chains, stage, noise, advance_all)
-            after_stage(stage, chains, history)
-            if stage.kind == Kind.SAMPLE:
-                draws = jax.tree.map(lambda x, n=stage.length: x[:, :n], Draws.of(history))
-                position = draws.position[:, (thin - 1 - done) % thin :: thin].copy()
-                kept.append(draws._replace(position=position))
-                done += stage.length
-    return chains, _thin_statistics(jax.tree.map(lambda *xs: np.concatenate(xs, 1), *kept), thin)
+def drive_from_host(job: Job, status: Status, num_draws: int, pace: "Pace") -> Iterator[Status]:
+    """Yield the status after each stage of warm-up, and each piece of sampling."""
+    words = np.asarray(jax.random.key_data(job.key)).tolist()
+    (count, size), dtype = status.chains.point.position.shape, status.chains.point.position.dtype
+
+    def noise(*numbers: int, used: int) -> Noise:
+        return Noise.draw_on_host([*words, *numbers], (count, CAPACITY), used, size, dtype)
+
+    for number, stage in list(enumerate(job.stages))[status.stages :]:
+        task, chain = prepare(job, status.chains, stage, noise(0, number, used=stage.length))
+        chains = status.chains
+        if stage.kind != Kind.CHECK or chain.limit.any():
+            history = History.of(np.concatenate(list(pace.pieces(task, chain)), 1))
+            chains = learn(job.form, chains, stage, history)
+            if stage.kind == Kind.START:
+                _require_start(job, chains, history)
+        yield (status := status._replace(chains=chains, stages=number + 1))
+
+    status = status._replace(chains=status.chains._replace(scatter=None))
+    goal = num_draws * job.thin
+    while status.transitions < goal:
+        # Noise comes in blocks that are counted from the end of warm-up, wherever a run resumes.
+        block, first = divmod(status.transitions, CAPACITY)
+        stage = Stage(Kind.SAMPLE, min(CAPACITY, goal - block * CAPACITY), job.algorithm.limit)
+        task, chain = prepare(job, status.chains, stage, noise(1, block, used=stage.length))
+        for rows in pace.pieces(task._replace(start=np.int32(first)), chain):
+            history, length = History.of(rows), rows.shape[1]
+            chains = learn(job.form, status.chains, stage._replace(length=length), history)
+            draws, unreported = Draws.of(history).thinned(
+                job.thin, status.transitions, status.unreported
+            )
+            kept = (*status.kept, draws) if draws.step_size.size else status.kept
+            yield (
+                status := Status(
+                    chains, status.stages, status.transitions + length, unreported, kept
+                )
+            )
 
 
-def _thin_statistics(draws: Draws, thin: int) -> Draws:
-    """Thin the statistics to match the positions. A divergence counts for the next kept draw."""
-    blocks = jax.tree.map(lambda x: x.reshape(len(x), -1, thin), draws._replace(position=None))
-    kept = jax.tree.map(lambda x: x[..., -1], blocks)
-    info = kept.info._replace(diverging=blocks.info.diverging.any(-1))
-    return kept._replace(position=draws.position, info=info)
+class Pace:
+    """Cuts segments into pieces of a fraction of a second. The cuts never change the draws."""
+
+    def __init__(self, advance: _placement.Advance, is_in_step_with_others: bool) -> None:
+        self._advance, self._never_cuts = advance, is_in_step_with_others
+        self._step_seconds, self._steps_per_row, self._is_compiled = _PIECE_SECONDS, 32.0, False
+
+    def pieces(self, task: Task, chain: Chain) -> Iterator[Any]:
+        start = int(task.start)
+        while start < task.stop:
+            row_seconds = self._step_seconds * (1 if task.probes else self._steps_per_row)
+            count = CAPACITY if self._never_cuts else max(int(_PIECE_SECONDS / row_seconds), 1)
+            stop, began = min(start + count, int(task.stop)), time.perf_counter()
+            rows = self._advance(task._replace(start=np.int32(start), stop=np.int32(stop)), chain)
+            history = History.of(rows)
+            steps = max(history.info.n_steps.sum(1).max(), 1)
+            if self._is_compiled:
+                self._step_seconds = max(time.perf_counter() - began, 1e-6) / steps
+            if not task.probes:
+                self._steps_per_row = steps / (stop - start)
+            point, tuner = take_row((history.point, history.tuner), -1)
+            chain, start, self._is_compiled = chain._replace(point=point, tuner=tuner), stop, True
+            yield rows
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-# LLVM's heavier passes add a third to the compile time, and make these loops no faster.
-_CPU_OPTIONS = {"xla_backend_optimization_level": 1}
-_advance_on_cpu = jax.jit(_advance_group, static_argnums=(0, 1), compiler_options=_CPU_OPTIONS)
-_advance_on_accelerator = jax.jit(_advance_group, static_argnums=(0, 1))
-
-
-def _in_threads(job: Job, count: int, threads: Executor) -> AdvanceAll:
-    """The groups depend on the number of chains alone, so the cores never change the draws."""
-    on_cpu, executable = _on_cpu(), None
-    largest = max(count // _MOST_GROUPS, 1) if on_cpu else count
-    size = max(size for size in range(1, largest + 1) if count % size == 0)
-    x64 = jnp.result_type(float) == np.float64
-    density = jax.device_put(job.density)
-
-    def advance_all(task: Task, *per_chain: Any) -> Any:
-        nonlocal executable
-        groups = [take_chains(per_chain, slice(i, i + size)) for i in range(0, count, size)]
-        if executable is None:  # here, because JAX's options are local to the calling thread
-            program = _advance_on_cpu if on_cpu else _advance_on_accelerator
-            arguments = job.algorithm, not on_cpu, density, task, *groups[0]
-            executable = program.lower(*arguments).compile()
-
-        def run(group: Any) -> Any:
-            with jax.enable_x64(x64):  # as the caller has it, or NumPy's float64 would be cut short
-                return jax.tree.map(np.asarray, executable(density, task, *group))
-
-        return jax.tree.map(lambda *xs: np.concatenate(xs), *threads.map(run, groups))
-
-    return advance_all
+def _require_start(job: Job, chains: Chains, history: History) -> None:
+    """A chain may borrow another's random start, but never in place of the user's own."""
+    started, from_init = chains.health.started, bool(job.candidates.given)
+    if not (started.all() if from_init else started.any()):
+        tried = history.point.position[started.argmin(), : starts.COUNT]
+        raise no_start_error(job.density.potential, tried, from_init)

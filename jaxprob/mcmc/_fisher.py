@@ -24,17 +24,21 @@ class Scatter(NamedTuple):
     def of(cls, draws: Any, gradients: Any, length: Any, dense: bool) -> "Scatter":
         """From the first `length` rows of arrays of shape (..., rows, size)."""
         xp = array_module(draws)
-        used = (xp.arange(draws.shape[-2]) < length)[:, None]
 
         def scatter(rows: Any) -> Any:
-            # Measuring from the first row makes a coordinate that never changed exactly 0.
-            rows = xp.where(used, rows.astype(float) - rows[..., :1, :], 0)
-            rows = xp.where(used, rows - rows.sum(-2, keepdims=True) / length, 0)
             return rows.mT @ rows if dense else (rows**2).sum(-2)[..., None]
 
-        return cls(
-            scatter(draws), scatter(gradients), xp.full((*draws.shape[:-2], 1, 1), length - 1.0)
-        )
+        count = xp.full((*draws.shape[:-2], 1, 1), length - 1.0)
+        return cls(scatter(centred(draws, length)), scatter(centred(gradients, length)), count)
+
+
+def centred(rows: Any, length: Any) -> Any:
+    """The first `length` rows less their mean, and then zeros."""
+    xp = array_module(rows)
+    used = (xp.arange(rows.shape[-2]) < length)[:, None]
+    # Measuring from the first row makes a coordinate that never changed exactly 0.
+    rows = xp.where(used, rows.astype(float) - rows[..., :1, :], 0)
+    return xp.where(used, rows - rows.sum(-2, keepdims=True) / length, 0)
 
 
 def estimate_scales(scatter: Scatter, previous: Any) -> Any:
@@ -49,11 +53,15 @@ def estimate_scales(scatter: Scatter, previous: Any) -> Any:
     return xp.where(_is_usable(spread), scales, previous).clip(1e-18, 1e18)
 
 
-def estimate_root(scatter: Scatter, previous: Any, dense: bool) -> Any:
-    """A root of S, shaped like `previous`, which stands in for whatever is undetermined."""
-    scales = estimate_scales(scatter, scales_of(previous, dense))
-    if not dense:
-        return scales
+def estimate_root(scatter: Scatter, previous: Any) -> Any:
+    """A root of the best dense S. `previous` stands in for whatever is undetermined."""
+    scales = estimate_scales(scatter, scales_of(previous, dense=True))
+    root, xp = scales[..., None] * root_after_scaling(scatter, scales), array_module(scatter)
+    return xp.where(xp.isfinite(root).all((-2, -1), keepdims=True), root, previous)
+
+
+def root_after_scaling(scatter: Scatter, scales: Any) -> Any:
+    """The same for the coordinates divided by their scales, or NaN if it cannot be found."""
     xp, (spread, slope_spread) = array_module(scatter), _spreads(scatter)
     known = _is_usable(spread) & _is_usable(slope_spread)
 
@@ -67,8 +75,7 @@ def estimate_root(scatter: Scatter, previous: Any, dense: bool) -> Any:
     ridge = share * xp.where(known, spread * slope_spread, 1)[..., None] * xp.eye(size)
     draws = standardised(scatter.draws, 1 / scales) + ridge
     gradients = standardised(scatter.gradients, scales) + ridge
-    root = scales[..., None] * _root_of_solution(draws, gradients)
-    return xp.where(xp.isfinite(root).all((-2, -1), keepdims=True), root, previous)
+    return _root_of_solution(draws, gradients)
 
 
 def _root_of_solution(draws: Any, gradients: Any) -> Any:

@@ -1,7 +1,6 @@
 """Starting values that the user gives, for some sites or for all."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -33,23 +32,25 @@ def read_init(U: Potential, init: Any, num_chains: int) -> dict[str, Array]:
     return given
 
 
-def candidate_maker(U: Potential, given: dict[str, Array]) -> Callable[[Any], Any]:
+class Candidates(NamedTuple):
     """From normal noise of shape (chain, rows, size) to points at which the given values hold."""
 
-    def impose(U: Potential, given: dict[str, Array], points: Array) -> Array:
-        def on_one(inputs: tuple[dict[str, Array], Array]) -> Array:
-            return U._packing.pack(U._unconstrain(inputs[0], U._packing.unpack(inputs[1])))
+    potential: Potential
+    given: dict[str, Array]
 
-        chains, count, _ = points.shape
-        shapes = U.model._outline().shapes("unknown")
-        values = {
-            name: jnp.broadcast_to(x, (count, chains, *shapes[name])).swapaxes(0, 1)
-            for name, x in given.items()
-        }
-        return map_in_blocks(on_one, (values, points), (chains, count))
-
-    def candidates(normals: Any) -> Any:
+    def __call__(self, normals: Any) -> Any:
         points = starts.spread(normals[:, : starts.COUNT])
-        return call_traced(impose, U, given, points) if given else points
+        return call_traced(_impose, *self, points) if self.given else points
 
-    return candidates
+
+def _impose(U: Potential, given: dict[str, Array], points: Array) -> Array:
+    def on_one(inputs: tuple[dict[str, Array], Array]) -> Array:
+        return U._packing.pack(U._unconstrain(inputs[0], U._packing.unpack(inputs[1])))
+
+    chains, count, _ = points.shape
+    shapes = U.model._outline().shapes("unknown")
+    values = {
+        name: jnp.broadcast_to(x, (count, chains, *shapes[name])).swapaxes(0, 1)
+        for name, x in given.items()
+    }
+    return map_in_blocks(on_one, (values, points), (chains, count))

@@ -27,16 +27,12 @@ class Phase(NamedTuple):
     point: Point
     momentum: Array
     force: Array
+    energy: Array  # the Hamiltonian, or +inf wherever the density or its gradient is not finite
 
     @classmethod
-    def launch(cls, point: Point, momentum: Array, metric: Metric) -> "Phase":
-        return cls(point, momentum, metric.force(point.gradient))
-
-    @property
-    def energy(self) -> Array:
-        """The Hamiltonian, which is +inf wherever the density or its gradient is not finite."""
-        energy = jnp.sum(self.momentum**2) / 2 - self.point.log_density
-        return jnp.where(jnp.isfinite(energy), energy, jnp.inf)
+    def of(cls, point: Point, momentum: Array, force: Array) -> "Phase":
+        energy = jnp.sum(momentum**2) / 2 - point.log_density
+        return cls(point, momentum, force, jnp.where(jnp.isfinite(energy), energy, jnp.inf))
 
 
 class Info(NamedTuple):
@@ -50,12 +46,24 @@ class Info(NamedTuple):
     tree_depth: Array
 
 
-def leapfrog(evaluate: Evaluate, metric: Metric, phase: Phase, step_size: Array) -> Phase:
-    momentum = phase.momentum + step_size / 2 * phase.force
-    position = phase.point.position + step_size * metric.velocity(momentum)
-    log_density, gradient = evaluate(position)
-    force = metric.force(gradient)
-    return Phase(Point(position, log_density, gradient), momentum + step_size / 2 * force, force)
+class Dynamics(NamedTuple):
+    evaluate: Evaluate
+    metric: Metric
+
+    def launch(self, point: Point, momentum: Array) -> Phase:
+        return Phase.of(point, momentum, self.metric.force(point.gradient))
+
+    def leapfrog(self, phase: Phase, step_size: Array) -> Phase:
+        momentum = phase.momentum + step_size / 2 * phase.force
+        position = phase.point.position + step_size * self.metric.velocity(momentum)
+        point = Point(position, *self.evaluate(position))
+        force = self.metric.force(point.gradient)
+        return Phase.of(point, momentum + step_size / 2 * force, force)
+
+
+def acceptance_of(error: Array) -> Array:
+    """min(1, exp(-error)), or 0 if the error is NaN."""
+    return jnp.where(error < DIVERGENT_ERROR, jnp.exp(-jnp.maximum(error, 0)), 0)
 
 
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:

@@ -11,10 +11,10 @@ from jaxprob import constraints
 from jaxprob._arrays import as_float, as_key, is_traced, to_device
 from jaxprob._parameters import require_member
 from jaxprob._pytree import Pytree, static
-from jaxprob._staging import call_traced
-from jaxprob.mcmc._algorithm import Algorithm
+from jaxprob._staging import Program, call_traced
+from jaxprob.mcmc._algorithm import Algorithm, checked_hmc, checked_nuts, run_to_end
 from jaxprob.mcmc._density import Density
-from jaxprob.mcmc._integrator import Info, Point
+from jaxprob.mcmc._integrator import Dynamics, Info, Point
 from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._noise import Noise
 from jaxprob.models.blame import no_start_error
@@ -77,7 +77,7 @@ def init(
     >>> jax.lax.scan(draw, state, jax.random.split(jax.random.key(0), 100))[1].shape
     (100, 3)
     """
-    algorithm = Algorithm.nuts(max_tree_depth) if num_steps is None else Algorithm.hmc(num_steps)
+    algorithm = checked_nuts(max_tree_depth) if num_steps is None else checked_hmc(num_steps)
     U = Potential.of(target, position)
     U._require_unknowns()
     step_size = to_device(as_float(step_size, "step_size"), U._packing.dtype)
@@ -101,17 +101,19 @@ def step(state: State, key: Any) -> tuple[State, Info]:
     """
     if not isinstance(state, State):
         raise TypeError(f"state must come from jp.mcmc.init, but is {state!r:.80}.")
-    density, key = Density.of(state._potential), as_key(key)
-    return (_step if is_traced(density, state, key) else _compiled_step)(density, state, key)
+    program, key = Density.of(state._potential).program, as_key(key)
+    return (_step if is_traced(program, state, key) else _compiled_step)(program, state, key)
 
 
-def _step(density: Density, state: State, key: Array) -> tuple[State, Info]:
+def _step(program: Program, state: State, key: Array) -> tuple[State, Info]:
     U, algorithm = state._potential, state._algorithm
     noise = Noise.draw(key, (), U._packing.size, U._packing.dtype)
     step_size = jnp.asarray(state.step_size, U._packing.dtype)
-    point, info = algorithm.transition(
-        density.prepare(), state._metric, state._point, step_size, noise, algorithm.limit
-    )
+    dynamics = Dynamics(Density(program, U).prepare(), state._metric)
+    start = dynamics.launch(state._point, noise.momentum)
+    begun = algorithm.begin(start, step_size, noise.seed, algorithm.limit)
+    ended, _ = run_to_end(algorithm, dynamics, begun, algorithm.scratch(noise.momentum))
+    point, info = algorithm.finish(ended)
     return state._with(_point=point), info
 
 

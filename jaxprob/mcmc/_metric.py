@@ -2,28 +2,54 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+BLOCK = 16  # directions that are applied at once
+_LARGEST_FUSED = 32  # beyond this size, a matrix product is worth a call of its own
+
+
+class Stretch(NamedTuple):
+    """I + sum(gain_i u_i u_i^T) over the first `rank` of the orthonormal directions u_i."""
+
+    directions: Any  # one to a row
+    gains: Any
+    rank: Any
+
+    def __call__(self, vector: Array) -> Array:
+        def add_block(i: Any, result: Array) -> Array:
+            rows, gains = (jax.lax.dynamic_slice_in_dim(x, i * BLOCK, BLOCK) for x in self[:2])
+            return result + _times(rows.T, gains * _times(rows, vector))
+
+        return jax.lax.fori_loop(0, (self.rank + BLOCK - 1) // BLOCK, add_block, vector)
+
 
 class Metric(NamedTuple):
-    """A square root of the inverse mass matrix: L with L L^T = M^-1, or its diagonal."""
+    """A square root L of the inverse mass matrix: a matrix, or a diagonal after any stretch."""
 
     root: Any
+    stretch: Stretch | None = None
 
     def velocity(self, momentum: Array) -> Array:
         """How fast the position changes, for a whitened momentum."""
-        if self.root.ndim == 1:
-            return self.root * momentum
-        return jnp.sum(self.root * momentum, 1)
+        if self.root.ndim == 2:
+            return _times(self.root, momentum)
+        return self.root * (momentum if self.stretch is None else self.stretch(momentum))
 
     def force(self, gradient: Array) -> Array:
         """The gradient in whitened coordinates."""
-        if self.root.ndim == 1:
-            return self.root * gradient
-        return jnp.sum(self.root * gradient[:, None], 0)
+        if self.root.ndim == 2:
+            return _times(self.root.T, gradient)
+        return self.root * gradient if self.stretch is None else self.stretch(self.root * gradient)
+
+
+def _times(matrix: Array, vector: Array) -> Array:
+    if max(matrix.shape) <= _LARGEST_FUSED:
+        return jnp.sum(matrix * vector, 1)
+    return jnp.matmul(matrix, vector, precision="highest")
 
 
 def scales_of(root: Any, dense: bool) -> Any:
-    """The standard deviation of each coordinate, for NumPy or JAX roots with any leading axes."""
+    """The scale of each coordinate, for NumPy or JAX roots with any leading axes."""
     return (root**2).sum(-1) ** 0.5 if dense else root

@@ -1,19 +1,28 @@
-"""One transition of the multinomial No-U-Turn sampler.
+"""The multinomial No-U-Turn sampler, one step at a time.
 
 The trajectory doubles, forwards or backwards in time, until it starts to turn back on itself. The
 next draw is one of its points, chosen by weight exp(-energy), with a bias towards the newest half.
 The algorithm is Hoffman and Gelman's (2014), in the multinomial form of Betancourt (2017).
 """
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob.mcmc._integrator import DIVERGENT_ERROR, Evaluate, Info, Phase, Point, leapfrog, select
-from jaxprob.mcmc._metric import Metric
-from jaxprob.mcmc._noise import Noise
+from jaxprob.mcmc._adaptive_steps import Stride, adaptive_step
+from jaxprob.mcmc._integrator import (
+    DIVERGENT_ERROR,
+    Dynamics,
+    Info,
+    Phase,
+    Point,
+    acceptance_of,
+    select,
+)
+from jaxprob.mcmc._noise import uniform
 
 
 class _Choice(NamedTuple):
@@ -23,47 +32,101 @@ class _Choice(NamedTuple):
     energy: Array
     log_weight: Array
 
+    def merge(self, new: "_Choice", take_new: Array) -> "_Choice":
+        chosen = select(take_new, new, self)
+        return chosen._replace(log_weight=jnp.logaddexp(self.log_weight, new.log_weight))
 
-class _Growth(NamedTuple):
-    """What changes with every leapfrog step."""
 
+class Tree(NamedTuple):
+    running: Array
     tip: Phase
-    spans: Array  # the complete subtrees that wait for a sibling, largest first: see `_merge`
-    length: Array  # points so far, the starting one included
-    acceptance: Array  # summed over the steps
-    worst_error: Array  # in the energy
-    turned: Array
-    broken: Array  # the newest half diverged or turned within itself, and must not be chosen from
-
-
-class _Tree(NamedTuple):
-    """What changes with every doubling."""
-
-    growth: _Growth
     other_end: Phase
-    choice: _Choice
     step: Array  # negative while the tip moves backwards in time
-    depth: Array
+    flipped: Array  # the newest half grows from the other end than the one before it
+    length: Array  # points so far, the starting one included
+    choice: _Choice  # from the complete halves
+    candidate: _Choice  # from the newest half
+    start_energy: Array
+    worst_error: Array  # in the energy
+    acceptance: Array  # summed over the steps
+    gradients: Array
+    longest: Array
+    seed: Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Nuts:
+    limit: int  # on the tree's depth
+    adaptive_steps: bool = False
+
+    jitter = 0.1  # it chooses its own length, so it needs less than HMC does
+
+    def scratch(self, position: Array) -> Array:
+        """Room for the complete subtrees that wait for a sibling, largest first: see `_merge`."""
+        return jnp.zeros((self.limit + 1, 3, position.size), position.dtype)
+
+    def begin(self, start: Phase, step: Array, seed: Array, limit: Any) -> Tree:
+        zero, one = jnp.zeros_like(start.energy), jnp.int32(1)
+        choice = _Choice(start.point, start.energy, zero)
+        growth = jnp.asarray(limit > 0), start, start, step, jnp.asarray(False), one, choice, choice
+        return Tree(*growth, start.energy, zero, zero, 0 * one, one << limit, seed)
+
+    def advance(self, dynamics: Dynamics, tree: Tree, spans: Array) -> tuple[Tree, Array]:
+        index = tree.length
+        starts_half, ends_half = index & (index - 1) == 0, index & (index + 1) == 0
+        flips = starts_half & (uniform(tree.seed, 3 * index + 1, tree.step.dtype) < 0.5)
+        tip, other_end = select(flips, (tree.other_end, tree.tip), (tree.tip, tree.other_end))
+        step = jnp.where(flips, -tree.step, tree.step)
+        flipped = jnp.where(starts_half, flips, tree.flipped)
+
+        tip, reversible, gradients, acceptance = self._stride(
+            dynamics, tip, step, tree.start_energy
+        )
+        error = tip.energy - tree.start_energy
+        spans, turned, turned_inside = _merge(
+            spans, tip.momentum, other_end.momentum, index, flipped
+        )
+        broken = ~(error < DIVERGENT_ERROR) | ~reversible | turned_inside
+
+        u, v = (uniform(tree.seed, 3 * index + k, step.dtype) for k in (0, 2))
+        so_far = jnp.where(starts_half, -jnp.inf, tree.candidate.log_weight)
+        new = _Choice(tip.point, tip.energy, -error)
+        candidate = tree.candidate._replace(log_weight=so_far)
+        candidate = candidate.merge(new, u < jax.nn.sigmoid(-error - so_far))
+        half = candidate._replace(log_weight=jnp.where(ends_half, candidate.log_weight, -jnp.inf))
+        choice = tree.choice.merge(
+            half, ~broken & (v < jnp.exp(half.log_weight - tree.choice.log_weight))
+        )
+
+        running = ~broken & ~turned & (index + 1 < tree.longest)
+        growth = running, tip, other_end, step, flipped, index + 1, choice, candidate
+        totals = tree.acceptance + acceptance, tree.gradients + gradients
+        worst_error = jnp.maximum(tree.worst_error, error)
+        return Tree(
+            *growth, tree.start_energy, worst_error, *totals, tree.longest, tree.seed
+        ), spans
+
+    def finish(self, tree: Tree) -> tuple[Point, Info]:
+        steps, error = tree.length - 1, tree.worst_error
+        acceptance = tree.acceptance / jnp.maximum(steps, 1).astype(error.dtype)
+        facts = tree.choice.energy, error, tree.gradients, 32 - jax.lax.clz(steps)
+        return tree.choice.point, Info(acceptance, ~(error < DIVERGENT_ERROR), *facts)
+
+    def _stride(self, dynamics: Dynamics, tip: Phase, step: Array, start_energy: Array) -> Stride:
+        if self.adaptive_steps:
+            return adaptive_step(dynamics, tip, step)
+        end = dynamics.leapfrog(tip, step)
+        return Stride(
+            end, jnp.asarray(True), jnp.int32(1), acceptance_of(end.energy - start_energy)
+        )
 
 
 _Carry = tuple[Array, Array, Array, Array]  # span, slot, digits, turned
 
 
-def _turns(old: Array, new: Array) -> Array:
-    """Whether two adjacent spans make a U-turn: an end moves against the sum of the momenta."""
-    (old_first, old_last, old_sum), (new_first, new_last, new_sum) = old, new
-    stretches = [
-        (old_first, new_last, old_sum + new_sum),
-        # On a round Gaussian the whole can miss a turn at the seam, so each half is also
-        # checked together with the nearest point of the other.
-        (old_first, new_first, old_sum + new_first),
-        (old_last, new_last, old_last + new_sum),
-    ]
-    products = jnp.stack([end * total for *ends, total in stretches for end in ends])
-    return products.sum(-1).min() <= 0
-
-
-def _merge(spans: Array, momentum: Array, index: Array) -> tuple[Array, Array, Array]:
+def _merge(
+    spans: Array, momentum: Array, far_momentum: Array, index: Array, flipped: Array
+) -> tuple[Array, Array, Array]:
     """Add the point at `index`, and check each subtree that it completes for a U-turn.
 
     A span is a subtree's first, last and summed momenta. Spans merge like the digits of a binary
@@ -77,70 +140,29 @@ def _merge(spans: Array, momentum: Array, index: Array) -> tuple[Array, Array, A
 
     def carry(state: _Carry) -> _Carry:
         new, slot, digits, _ = state
-        old = jax.lax.dynamic_index_in_dim(spans, slot - 1, keepdims=False)
-        return jnp.stack([old[0], new[1], old[2] + new[2]]), slot - 1, digits >> 1, _turns(old, new)
+        stored = jax.lax.dynamic_index_in_dim(
+            spans, slot - 1, 0, False, allow_negative_indices=False
+        )
+        first, last, total = jnp.where(index == 1, far_momentum, stored)
+        first, last = select(flipped & (slot == 1), (last, first), (first, last))
+        span = jnp.stack([first, new[1], total + new[2]])
+        return span, slot - 1, digits >> 1, _turns((first, last, total), new)
 
     start = jnp.stack([momentum] * 3), jax.lax.population_count(index), index, jnp.asarray(False)
     span, slot, _, turned = jax.lax.while_loop(carries, carry, start)
-    return jax.lax.dynamic_update_index_in_dim(spans, span, slot, 0), turned, turned & (slot > 0)
+    spans = jax.lax.dynamic_update_index_in_dim(spans, span, slot, 0, allow_negative_indices=False)
+    return spans, turned, turned & (slot > 0)
 
 
-def _combine(old: _Choice, new: _Choice, take_new: Array) -> _Choice:
-    chosen = select(take_new, new, old)
-    return chosen._replace(log_weight=jnp.logaddexp(old.log_weight, new.log_weight))
-
-
-def nuts_transition(
-    evaluate: Evaluate,
-    metric: Metric,
-    point: Point,
-    step_size: Array,
-    noise: Noise,
-    max_depth: Array,
-    capacity: int,
-) -> tuple[Point, Info]:
-    """`max_depth` may be traced, but must not exceed `capacity`."""
-    start = Phase.launch(point, noise.momentum, metric)
-    start_energy = start.energy
-
-    def grow(growth: _Growth, choice: _Choice, step: Array) -> tuple[_Growth, _Choice]:
-        tip = leapfrog(evaluate, metric, growth.tip, step)
-        error = tip.energy - start_energy
-        share = jax.nn.sigmoid(-error - choice.log_weight)
-        new = _Choice(tip.point, tip.energy, -error)
-        choice = _combine(choice, new, noise.uniform(3 * growth.length) < share)
-        spans, turned, turned_inside = _merge(growth.spans, tip.momentum, growth.length)
-        diverged = ~(error < DIVERGENT_ERROR)
-        acceptance = growth.acceptance + jnp.where(diverged, 0, jnp.exp(-jnp.maximum(error, 0)))
-        length, broken = growth.length + 1, diverged | turned_inside
-        worst_error = jnp.maximum(growth.worst_error, error)
-        return _Growth(tip, spans, length, acceptance, worst_error, turned, broken), choice
-
-    def double(tree: _Tree) -> _Tree:
-        growth, length = tree.growth, tree.growth.length
-        reverse, ends = noise.uniform(3 * length + 1) < 0.5, (growth.tip, tree.other_end)
-        tip, other_end = select(reverse, ends[::-1], ends)
-        step = jnp.where(reverse, -tree.step, tree.step)
-        spans = growth.spans.at[0, :2].set(jnp.stack([other_end.momentum, tip.momentum]))
-        nothing_yet = tree.choice._replace(log_weight=jnp.full_like(start_energy, -jnp.inf))
-        growth, new = jax.lax.while_loop(
-            lambda state: (state[0].length < 2 * length) & ~state[0].broken,
-            lambda state: grow(*state, step),
-            (growth._replace(tip=tip, spans=spans), nothing_yet),
-        )
-        odds = jnp.exp(new.log_weight - tree.choice.log_weight)
-        choice = _combine(tree.choice, new, ~growth.broken & (noise.uniform(3 * length + 2) < odds))
-        return _Tree(growth, other_end, choice, step, tree.depth + 1)
-
-    def goes_on(tree: _Tree) -> Array:
-        return ~tree.growth.turned & ~tree.growth.broken & (tree.depth < max_depth)
-
-    zero, no = jnp.zeros_like(start_energy), jnp.asarray(False)
-    spans = jnp.broadcast_to(start.momentum, (capacity + 1, 3, start.momentum.size))
-    growth = _Growth(start, spans, jnp.int32(1), zero, zero, no, no)
-    tree = _Tree(growth, start, _Choice(point, start_energy, zero), step_size, jnp.int32(0))
-    growth, _, choice, _, depth = jax.lax.while_loop(goes_on, double, tree)
-    steps = growth.length - 1
-    acceptance = growth.acceptance / jnp.maximum(steps, 1).astype(zero.dtype)
-    diverged = ~(growth.worst_error < DIVERGENT_ERROR)
-    return choice.point, Info(acceptance, diverged, choice.energy, growth.worst_error, steps, depth)
+def _turns(old: Any, new: Any) -> Array:
+    """Whether two adjacent spans make a U-turn: an end moves against the sum of the momenta."""
+    (old_first, old_last, old_sum), (new_first, new_last, new_sum) = old, new
+    stretches = [
+        (old_first, new_last, old_sum + new_sum),
+        # On a round Gaussian the whole can miss a turn at the seam, so each half is also
+        # checked together with the nearest point of the other.
+        (old_first, new_first, old_sum + new_first),
+        (old_last, new_last, old_last + new_sum),
+    ]
+    products = jnp.stack([end * total for *ends, total in stretches for end in ends])
+    return products.sum(-1).min() <= 0

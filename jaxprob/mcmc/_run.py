@@ -1,5 +1,7 @@
 """The result of `nuts` and `hmc`."""
 
+import pickle
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,11 +10,20 @@ from jax import Array
 
 from jaxprob._arrays import is_traced
 from jaxprob._pytree import Pytree, static
+from jaxprob._staging import call_traced
+from jaxprob.mcmc import _archive, _storage
 from jaxprob.mcmc._algorithm import Algorithm
-from jaxprob.mcmc._chains import Health
+from jaxprob.mcmc._chains import Chains
+from jaxprob.mcmc._driver import Draws, Status
+from jaxprob.mcmc._integrator import Info
+from jaxprob.mcmc._nuts import Nuts
+from jaxprob.mcmc._stage import Job
+from jaxprob.mcmc._storage import Contents
 from jaxprob.mcmc._summary import Summary
 from jaxprob.mcmc._warnings import find_problems
+from jaxprob.models.batching import map_in_blocks
 from jaxprob.models.packing import Packing
+from jaxprob.models.potential import Potential
 
 
 class Run(Pytree):
@@ -28,15 +39,57 @@ class Run(Pytree):
     draws: Any
     stats: dict[str, Array]
     _positions: Array  # the unconstrained unknowns, flat
-    _health: Health
-    _gradients_by_chain: Array
+    _chains: Chains
+    _transitions: Array
+    _unreported: Array
+    _interrupted: Array
+    _key_words: Array
+    _target: Potential | None
+    _generator: str = static()
     _packing: Packing = static()
     _algorithm: Algorithm = static()
+    _thin: int = static()
+
+    @classmethod
+    def _of_job(
+        cls,
+        job: Job,
+        status: Status,
+        constrain: Callable[..., Any] | None = None,
+        interrupted: bool = False,
+    ) -> "Run":
+        U, settings = (
+            job.density.potential,
+            (job.algorithm, job.density.potential._packing, job.thin),
+        )
+        run = cls._of_contents(Contents(*settings, job.key, status, interrupted, None, None))
+        draws = (
+            constrain(U, run._positions)
+            if constrain
+            else call_traced(constrain_all, U, run._positions)
+        )
+        # vmap would copy the target's data for each run, and its function may hold tracers.
+        return run._with(draws=draws, _target=None if is_traced(draws) else U)
+
+    @classmethod
+    def _of_contents(cls, contents: Contents) -> "Run":
+        algorithm, packing, thin, key, status, interrupted, draws, _ = contents
+        position, lp, step_size, info = status.all_draws()
+        stats = info._asdict() | {"lp": lp, "step_size": step_size}
+        if not isinstance(algorithm, Nuts):
+            del stats["tree_depth"]
+        progress = status.transitions, status.unreported, interrupted
+        arrays = draws, stats, position, status.chains._replace(scatter=None), *progress
+        # Without jax_enable_x64, a saved float64 run stays in NumPy, and so keeps its digits.
+        if position.dtype == jax.dtypes.canonicalize_dtype(position.dtype):
+            arrays = jax.device_put(arrays)
+        generator = str(jax.random.key_impl(key))
+        return cls(*arrays, jax.random.key_data(key), None, generator, packing, algorithm, thin)
 
     @property
     def num_gradients(self) -> Any:
         """How many gradients all chains evaluated together, warm-up included."""
-        counts = self._gradients_by_chain
+        counts = self._chains.num_gradients
         return counts.sum(-1) if is_traced(counts) else np.asarray(counts, np.int64).sum(-1)
 
     @property
@@ -56,12 +109,43 @@ class Run(Pytree):
         >>> round(summary["mu"]["mean"]), summary["mu"]["rhat"] < 1.01
         (3, True)
         """
-        if self._positions.ndim > 3:
-            raise ValueError(
-                f"This is a batch of {self._positions.shape[:-3]} runs. Summarise one of them, as"
-                " in jax.tree.map(lambda x: x[0], run).summary()."
-            )
-        return Summary.of(self._on_host("summary()").draws)
+        self._require_single("Summarise")
+        self._on_host("summary()")
+        return Summary.of(self.draws)
+
+    def extend(
+        self,
+        num_draws: int = 1000,
+        *,
+        target: Any = None,
+        progress: bool | None = None,
+        mesh: Any = None,
+    ) -> "Run":
+        """A run with `num_draws` more draws in each chain, and no new warm-up.
+
+        Its draws are those that a longer run would have made. A run from `jit` or `vmap` has not
+        kept its target, so it needs `target=`.
+
+        >>> jp.nuts(jp.Normal(), jax.random.key(0)).extend(500).draws.shape
+        (4, 1500)
+        """
+        from jaxprob.mcmc._resuming import extend
+
+        return extend(self, num_draws, target, progress, mesh)
+
+    def save(self, path: Any) -> None:
+        """Write the run to one file, for `jp.load`. A file already there is replaced atomically."""
+        self._on_host("save()")
+        contents = self._contents()._replace(draws=_storage.gathered(self.draws))
+        _storage.write(_archive.as_path(path, "path"), contents)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A target that cannot be pickled, such as a lambda, must not cost the draws."""
+        try:
+            pickle.dumps(jax.tree.structure(self._target))
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return vars(self) | {"_target": None}
+        return vars(self)
 
     def __repr__(self) -> str:
         *batch, chains, draws = np.shape(self.stats["lp"]) or (0, 0)
@@ -71,4 +155,28 @@ class Run(Pytree):
     def _on_host(self, what: str) -> "Run":
         if is_traced(self):
             raise TypeError(f"run.{what} needs numbers. Return the run from jit or vmap first.")
-        return jax.tree.map(np.asarray, self)
+        return jax.tree.map(np.asarray, self._with(draws=None, _target=None))
+
+    def _require_single(self, verb: str) -> None:
+        if self._positions.ndim > 3:
+            raise ValueError(
+                f"This is a batch of {self._positions.shape[:-3]} runs. {verb} one of them, as in"
+                " jax.tree.map(lambda x: x[0], runs)."
+            )
+
+    def _contents(self) -> Contents:
+        stats = {"tree_depth": np.zeros(self.stats["lp"].shape, np.int32)} | self.stats
+        kept = Draws(
+            self._positions,
+            stats["lp"],
+            stats["step_size"],
+            Info(*(stats[name] for name in Info._fields)),
+        )
+        status = Status(self._chains, 0, self._transitions, self._unreported, (kept,))
+        key = jax.random.wrap_key_data(self._key_words, impl=self._generator)
+        settings = self._algorithm, self._packing, self._thin, key
+        return Contents(*settings, status, self._interrupted, self.draws, None)
+
+
+def constrain_all(U: Potential, positions: Array) -> Any:
+    return map_in_blocks(U._constrain, U._packing.unpack(positions), positions.shape[:2])

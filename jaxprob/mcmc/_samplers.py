@@ -1,31 +1,23 @@
 """`nuts` and `hmc`: from a target and options to a finished run."""
 
 import numbers
-import warnings
-from typing import Any, Literal
+from typing import Any
 
-import jax
-
-from jaxprob._arrays import as_count, as_key, is_inside_trace, is_traced
-from jaxprob._staging import call_traced
-from jaxprob.mcmc._algorithm import Algorithm
+from jaxprob._arrays import as_count, as_key, is_traced
+from jaxprob.mcmc._algorithm import Algorithm, checked_hmc, checked_nuts
 from jaxprob.mcmc._chains import Chains
+from jaxprob.mcmc._checkpoint import Checkpoint
 from jaxprob.mcmc._density import Density
-from jaxprob.mcmc._driver import Draws, drive_from_host, drive_in_trace
-from jaxprob.mcmc._init import candidate_maker, read_init
-from jaxprob.mcmc._progress import Progress
+from jaxprob.mcmc._driver import Status
+from jaxprob.mcmc._form import Form, MetricName
+from jaxprob.mcmc._init import Candidates, read_init
+from jaxprob.mcmc._nuts import Nuts
+from jaxprob.mcmc._placement import check_mesh
 from jaxprob.mcmc._run import Run
-from jaxprob.mcmc._schedule import Kind, Stage, default_warmup, plan
-from jaxprob.mcmc._segment import History
+from jaxprob.mcmc._schedule import default_warmup, plan_warmup
+from jaxprob.mcmc._session import complete
 from jaxprob.mcmc._stage import Job
-from jaxprob.models import starts
-from jaxprob.models.batching import map_in_blocks
-from jaxprob.models.blame import no_start_error
 from jaxprob.models.potential import Potential
-
-MetricName = Literal["auto", "diagonal", "dense"]
-
-_LARGEST_AUTO_DENSE = 128  # beyond this, a dense metric tends to cost more than the gradient
 
 
 def nuts(
@@ -39,13 +31,17 @@ def nuts(
     metric: MetricName = "auto",
     target_accept: float = 0.8,
     max_tree_depth: int = 10,
+    adaptive_steps: bool = False,
     thin: int = 1,
     progress: bool | None = None,
+    checkpoint: Any = None,
+    mesh: Any = None,
 ) -> Run:
     """Draw from `target` with the No-U-Turn sampler, after tuning its metric and step size.
 
     A run that goes badly still returns, and says what is wrong in `run.warnings`, each of which
-    is also issued as a Python warning. It works under `jit` and `vmap` too, silently.
+    is also issued as a Python warning. Ctrl-C returns the draws so far. It works under `jit` and
+    `vmap` too, silently.
 
     Args:
         target: A posterior or other model, any distribution or pytree of them, a `jp.potential`,
@@ -57,13 +53,19 @@ def nuts(
             large dense metric.
         init: Starting values on the model's own scale, for some sites or all, each with the
             site's shape or with one row for each chain. A plain function needs it, for the shapes.
-        metric: "dense" learns correlations, and "diagonal" only scales. "auto" is dense for up
-            to 128 unknowns.
+        metric: "dense" learns all correlations, "low_rank" the 32 strongest directions, and
+            "diagonal" only scales. "auto" keeps as many directions as pay for their cost.
         target_accept: The mean acceptance rate to tune for. A higher one gives smaller steps.
             Where warm-up meets large energy errors, the step is up to halved beyond that.
         max_tree_depth: A transition takes at most 2^depth - 1 steps.
+        adaptive_steps: Split each step where the curvature is high (WALNUTS). It costs more
+            gradients, and reaches the neck of a funnel.
         thin: Keep every `thin`-th transition.
         progress: Whether to count the transitions on standard error. By default, in a terminal.
+        checkpoint: A file to keep up to date. If it exists, the same call goes on from it, and
+            gives the draws of an unbroken run.
+        mesh: A `jax.sharding.Mesh`. The chains spread over its axes, except those along which the
+            data is sharded.
 
     Returns:
         A `Run`, whose `draws` have the shape `(num_chains, num_draws, ...)`.
@@ -72,8 +74,16 @@ def nuts(
     >>> print(run.draws.shape, round(float(run.draws[..., 1].mean())), run.warnings)
     (4, 1000, 2) 10 []
     """
-    options = num_draws, num_chains, num_warmup, init, metric, target_accept, thin, progress
-    return _sample(Algorithm.nuts(max_tree_depth), target, key, *options)
+    options = num_draws, num_chains, num_warmup, init, metric, target_accept, thin
+    return _sample(
+        checked_nuts(max_tree_depth, adaptive_steps),
+        target,
+        key,
+        *options,
+        progress,
+        checkpoint,
+        mesh,
+    )
 
 
 def hmc(
@@ -89,6 +99,8 @@ def hmc(
     num_steps: int = 16,
     thin: int = 1,
     progress: bool | None = None,
+    checkpoint: Any = None,
+    mesh: Any = None,
 ) -> Run:
     """Draw from `target` with Hamiltonian Monte Carlo, taking `num_steps` steps each transition.
 
@@ -98,8 +110,8 @@ def hmc(
     >>> jp.hmc(jp.Normal([0, 10], 1), jax.random.key(0), num_steps=8).draws.shape
     (4, 1000, 2)
     """
-    options = num_draws, num_chains, num_warmup, init, metric, target_accept, thin, progress
-    return _sample(Algorithm.hmc(num_steps), target, key, *options)
+    options = num_draws, num_chains, num_warmup, init, metric, target_accept, thin
+    return _sample(checked_hmc(num_steps), target, key, *options, progress, checkpoint, mesh)
 
 
 def _sample(
@@ -114,65 +126,45 @@ def _sample(
     target_accept: Any,
     thin: int,
     progress: bool | None,
+    path: Any,
+    mesh: Any,
 ) -> Run:
     key, thin = as_key(key), as_count(thin, "thin")
     num_draws, num_chains = as_count(num_draws, "num_draws"), as_count(num_chains, "num_chains")
     _check_target_accept(target_accept)
     U = Potential.of(target, init)
     U._require_unknowns()
-    size = U._packing.size
-    dense = _is_dense(metric, size)
+    density = Density.of(U)
+    check_mesh(mesh, density, num_chains)
+    form = Form.choose(metric, U._packing.size, density.cost)
     if num_warmup is None:
-        num_warmup = default_warmup(size, dense, num_chains)
-    stages = plan(algorithm, as_count(num_warmup, "num_warmup", least=0), num_draws * thin)
-    given = read_init(U, init, num_chains)
-    job = Job(algorithm, Density.of(U), key, target_accept, candidate_maker(U, given))
-    chains = Chains.blank(num_chains, size, U._packing.dtype, dense)
+        num_warmup = default_warmup(form, num_chains)
+    stages = plan_warmup(algorithm, num_warmup := as_count(num_warmup, "num_warmup", least=0))
+    candidates = Candidates(U, read_init(U, init, num_chains))
+    job = Job(algorithm, density, key, thin, mesh, stages, form, target_accept, candidates)
+    status, checkpoint = Status.of(Chains.blank(num_chains, form, U._packing.dtype)), None
+    if path is not None:
+        options = _options_of(algorithm) | {
+            "num_draws": num_draws,
+            "num_chains": num_chains,
+            "thin": thin,
+        }
+        options |= {"metric": metric, "num_warmup": num_warmup}
+        checkpoint = Checkpoint(path, job, options)
+    return complete(job, status, num_draws, progress, checkpoint)
 
-    if is_inside_trace() or is_traced(job, given):
-        return _collect(job, *drive_in_trace(job, chains, stages, thin))
 
-    with Progress(stages, progress) as counter:
-
-        def after_stage(stage: Stage, chains: Chains, history: History) -> None:
-            if stage.kind == Kind.START:
-                _require_start(U, chains, history, bool(given))
-            counter.add(stage)
-
-        run = _collect(job, *drive_from_host(job, chains, stages, thin, after_stage))
-    for message in run.warnings:
-        warnings.warn(message, stacklevel=3)
-    return run
+def _options_of(algorithm: Algorithm) -> dict[str, Any]:
+    if isinstance(algorithm, Nuts):
+        return {
+            "sampler": "nuts",
+            "max_tree_depth": algorithm.limit,
+            "adaptive_steps": algorithm.adaptive_steps,
+        }
+    return {"sampler": "hmc", "num_steps": algorithm.limit}
 
 
 def _check_target_accept(value: Any) -> None:
     is_number = isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
     if not is_number or not (is_traced(value) or 0 < float(value) < 1):
         raise ValueError(f"target_accept must lie strictly between 0 and 1, but is {value!r}.")
-
-
-def _is_dense(metric: str, size: int) -> bool:
-    if metric not in ("auto", "diagonal", "dense"):
-        raise ValueError(f'metric must be "auto", "diagonal" or "dense", but is {metric!r}.')
-    return metric == "dense" or (metric == "auto" and 1 < size <= _LARGEST_AUTO_DENSE)
-
-
-def _require_start(U: Potential, chains: Chains, history: History, from_init: bool) -> None:
-    """A chain may borrow another's random start, but never in place of the user's own."""
-    started = chains.health.started
-    if not (started.all() if from_init else started.any()):
-        raise no_start_error(U, history.point.position[started.argmin(), : starts.COUNT], from_init)
-
-
-def _collect(job: Job, chains: Chains, draws: Draws) -> Run:
-    def constrain(U: Potential, positions: jax.Array) -> Any:
-        return map_in_blocks(U._constrain, U._packing.unpack(positions), positions.shape[:2])
-
-    U = job.density.potential
-    stats = draws.info._asdict() | {"lp": draws.log_density, "step_size": draws.step_size}
-    if not job.algorithm.is_nuts:
-        del stats["tree_depth"]
-    kept = stats, draws.position, chains.health, chains.num_gradients
-    stats, positions, health, counts = jax.device_put(kept)
-    values = call_traced(constrain, U, positions)
-    return Run(values, stats, positions, health, counts, U._packing, job.algorithm)

@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxprob.debug._differences import STEPS
 from jaxprob.mcmc._algorithm import Algorithm
+from jaxprob.mcmc._form import Form
+from jaxprob.mcmc._nuts import Nuts
 from jaxprob.mcmc._segment import CAPACITY
 from jaxprob.models import starts
 
@@ -37,12 +39,12 @@ _SHORTEST_WINDOW = 5
 _SHORTEST_SETTLING = 20
 
 
-def default_warmup(size: int, dense: bool, num_chains: int) -> int:
-    """400 draws, or more if that gives a dense metric too few draws for each dimension."""
-    return int(np.clip(20 * size // num_chains, 400, 1000)) if dense else 400
+def default_warmup(form: Form, num_chains: int) -> int:
+    """400 draws, or more if that gives a whole matrix too few draws for each dimension."""
+    return int(np.clip(20 * form.size // num_chains, 400, 1000)) if form.learns_matrices else 400
 
 
-def plan(algorithm: Algorithm, num_warmup: int, num_transitions: int) -> list[Stage]:
+def plan_warmup(algorithm: Algorithm, num_warmup: int) -> tuple[Stage, ...]:
     latest = num_warmup - _SHORTEST_SETTLING
 
     def windows(start: int, fractions: tuple[float, ...]) -> list[int]:
@@ -59,18 +61,24 @@ def plan(algorithm: Algorithm, num_warmup: int, num_transitions: int) -> list[St
     exploring = windows(0, _EXPLORE_ENDS)
     pooling = windows(sum(exploring), _POOL_ENDS)
     explore = stages(Kind.EXPLORE, exploring)
-    if algorithm.is_nuts:  # deep trees are wasted on a metric that is about to be replaced
+    if isinstance(
+        algorithm, Nuts
+    ):  # deep trees are wasted on a metric that is about to be replaced
         explore = [s._replace(limit=min(s.limit, 5 + i // 3)) for i, s in enumerate(explore)]
     check = Stage(Kind.CHECK, 2 * len(STEPS) * DIRECTIONS, 1)
-    return [
+    return (
         Stage(Kind.START, starts.COUNT, 1),
         *explore,
         *([check] if explore else []),
         *stages(Kind.POOL, pooling),
         *stages(Kind.SETTLE, [num_warmup - sum(exploring) - sum(pooling)]),
         check._replace(last=True),
-        *stages(Kind.SAMPLE, [num_transitions]),
-    ]
+    )
+
+
+def sampling_stages(algorithm: Algorithm, transitions: int) -> list[Stage]:
+    lengths = (min(transitions - done, CAPACITY) for done in range(0, transitions, CAPACITY))
+    return [Stage(Kind.SAMPLE, length, algorithm.limit) for length in lengths]
 
 
 def _split(length: int) -> list[int]:

@@ -2,78 +2,165 @@
 
 Compiling is most of a typical run, and most of compiling is the model's gradient. So the search
 for a start, warm-up, sampling and the check of the gradient all go through this program, in which
-the gradient appears once. Nothing in it depends on the number of draws or of chains.
+the gradient appears once. Nothing in it depends on the number of draws.
 """
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxprob.mcmc._algorithm import Algorithm
-from jaxprob.mcmc._integrator import Evaluate, Info, Point, select
+from jaxprob._arrays import array_module
+from jaxprob.mcmc._algorithm import Algorithm, run_to_end
+from jaxprob.mcmc._integrator import Dynamics, Evaluate, Info, Point, select
 from jaxprob.mcmc._metric import Metric
-from jaxprob.mcmc._noise import Noise
+from jaxprob.mcmc._noise import Noise, uniform
 from jaxprob.mcmc._step_size import Tuner
 
 CAPACITY = 100  # transitions in one segment, at most
+_SCALARS = 2 + len(Info._fields) + len(Tuner._fields)
 
 
 class Chain(NamedTuple):
     point: Point
     tuner: Tuner
     metric: Metric
-    limit: Any  # see `Algorithm.transition`
+    limit: Any  # see `Algorithm.begin`
+    noise: Noise  # a row for each transition
 
 
 class Task(NamedTuple):
     """What all chains do in one segment."""
 
-    length: Any
+    start: Any
+    stop: Any
     tunes: Any
-    probes: Any  # only evaluate the given positions, instead of making transitions
+    probes: Any  # only evaluate the density, at the positions that stand in for the momenta
     target_accept: Any
 
 
 class History(NamedTuple):
-    """One row for each transition. The rows past the task's length are zero."""
+    """What each transition leaves. It travels as one array of rows, which is quick to write."""
 
     point: Point
     info: Info
     step_size: Any
+    tuner: Tuner
+
+    def as_row(self) -> Array:
+        (position, value, gradient), info, step_size, tuner = self
+        scalars = jnp.stack([value, step_size, *info, *tuner], dtype=position.dtype)
+        return jnp.concatenate([position, gradient, scalars])
+
+    @classmethod
+    def of(cls, rows: Any) -> "History":
+        """A probe whose density or gradient is not finite has the log density NaN."""
+        xp, size = array_module(rows), (rows.shape[-1] - _SCALARS) // 2
+        value, step_size, *rest = (rows[..., 2 * size + i] for i in range(_SCALARS))
+        value = xp.where(value == _unevaluated(rows.dtype), np.nan, value)
+        info, tuner = Info(*rest[: len(Info._fields)]), Tuner(*rest[len(Info._fields) :])
+        counts = {name: getattr(info, name).astype(np.int32) for name in ("n_steps", "tree_depth")}
+        info = info._replace(diverging=info.diverging > 0, **counts)
+        return cls(
+            Point(rows[..., :size], value, rows[..., size : 2 * size]), info, step_size, tuner
+        )
 
 
-def advance(
-    algorithm: Algorithm, evaluate: Evaluate, task: Task, chain: Chain, noise: Noise, probes: Array
-) -> tuple[Tuner, History]:
-    """A probe whose density or gradient is not finite gets the log density NaN."""
-    # A probe is one step of size 0 from a point so unlikely that any finite one replaces it.
-    unevaluated = jnp.asarray(-jnp.finfo(probes.dtype).max / 4, probes.dtype)
+def _unevaluated(dtype: Any) -> Any:
+    return np.asarray(np.finfo(dtype).min / 4, dtype)
 
-    def move(i: Any, point: Point, tuner: Tuner) -> tuple[Point, Tuner, History]:
-        own, step_size = jax.tree.map(lambda rows: rows[i], noise), jnp.exp(tuner.log_step)
-        jittered = step_size * (1 + algorithm.jitter * (2 * own.uniform(0) - 1))
-        probe = Point(probes[i], unevaluated, jnp.zeros_like(point.gradient))
-        point, step = select(task.probes, (probe, 0), (point, jittered))
-        point, info = algorithm.transition(evaluate, chain.metric, point, step, own, chain.limit)
-        tuned = tuner.update(info.acceptance_rate, task.target_accept)
-        tuner = select(task.tunes & (info.n_steps > 0), tuned, tuner)
-        return point, tuner, History(point, info, step_size)
 
-    def move_and_record(
-        i: Any, state: tuple[Point, Tuner, History]
-    ) -> tuple[Point, Tuner, History]:
-        point, tuner, row = move(i, *state[:2])
-        return point, tuner, jax.tree.map(lambda rows, new: rows.at[i].set(new), state[2], row)
+class Segment(NamedTuple):
+    """Both ways to run it return the rows of a `History`. Those outside the task are zero."""
 
-    real, count = jnp.zeros(CAPACITY, probes.dtype), jnp.zeros(CAPACITY, jnp.int32)
-    vectors = jnp.zeros_like(probes)
-    blank = History(
-        Point(vectors, real, vectors), Info(real, count > 0, real, real, count, count), real
-    )
-    state = chain.point, chain.tuner, blank
-    _, tuner, history = jax.lax.fori_loop(0, task.length, move_and_record, state)
-    values = history.point.log_density
-    point = history.point._replace(log_density=jnp.where(values == unevaluated, jnp.nan, values))
-    return tuner, history._replace(point=point)
+    algorithm: Algorithm
+    evaluate: Evaluate
+    task: Task
+    chain: Chain
+
+    def run_alone(self) -> Array:
+        """A loop over transitions, around a loop over steps."""
+
+        def transition(i: Any, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            point, tuner, scratch, rows = carry
+            state = self._begin(i, point, tuner)
+            state, scratch = run_to_end(self.algorithm, self._dynamics, state, scratch)
+            done = self._conclude(*self.algorithm.finish(state), tuner)
+            return done.point, done.tuner, scratch, _write(rows, done, i)
+
+        start = self.chain.point, self.chain.tuner, *self._memory()
+        return jax.lax.fori_loop(self.task.start, self.task.stop, transition, start)[-1][:-1]
+
+    def run_in_batch(self) -> Array:
+        """One loop over steps, so that under `vmap` no chain waits for another's deeper tree.
+
+        A chain that has finished the task moves on, and writes to a spare row. So the loop's
+        condition is one for the whole batch, and `vmap` need not protect anything from it.
+        """
+        stop, chain = self.task.stop, self.chain
+
+        def step(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            i, state, tuner, scratch, rows = carry
+            idle = self.algorithm.finish(state)  # for a chain whose limit is 0
+            moved, scratch = self.algorithm.advance(self._dynamics, state, scratch)
+            done = self._conclude(
+                *select(chain.limit > 0, self.algorithm.finish(moved), idle), tuner
+            )
+            rows = _write(rows, done, jnp.where(i < stop, i, CAPACITY))
+            following = jnp.minimum(i + 1, stop)
+            fresh = following, self._begin(following, done.point, done.tuner), done.tuner
+            return (
+                *select(moved.running & (chain.limit > 0), (i, moved, tuner), fresh),
+                scratch,
+                rows,
+            )
+
+        first = self._begin(self.task.start, chain.point, chain.tuner)
+        start = self.task.start, first, chain.tuner, *self._memory()
+        return jax.lax.while_loop(lambda carry: _any_in_batch(carry[0] < stop), step, start)[-1][
+            :-1
+        ]
+
+    @property
+    def _dynamics(self) -> Dynamics:
+        return Dynamics(self.evaluate, self.chain.metric)
+
+    def _memory(self) -> tuple[Any, Array]:
+        position = self.chain.point.position
+        rows = jnp.zeros((CAPACITY + 1, 2 * position.size + _SCALARS), position.dtype)
+        return self.algorithm.scratch(position), rows
+
+    def _begin(self, i: Any, point: Point, tuner: Tuner) -> Any:
+        momentum, seed = (_row(rows, i) for rows in self.chain.noise)
+        jitter = self.algorithm.jitter * (2 * uniform(seed, 0, momentum.dtype) - 1)
+        # A probe is one step of size 0 from a point so unlikely that any finite one replaces it.
+        probe = Point(momentum, _unevaluated(momentum.dtype), jnp.zeros_like(momentum))
+        moving = point, momentum, jnp.exp(tuner.log_step) * (1 + jitter)
+        point, momentum, step = select(self.task.probes, (probe, 0, 0), moving)
+        return self.algorithm.begin(
+            self._dynamics.launch(point, momentum), step, seed, self.chain.limit
+        )
+
+    def _conclude(self, point: Point, info: Info, tuner: Tuner) -> History:
+        tuned = tuner.update(info.acceptance_rate, self.task.target_accept)
+        tuned = select(self.task.tunes & (info.n_steps > 0), tuned, tuner)
+        return History(point, info, jnp.exp(tuner.log_step), tuned)
+
+
+def _row(rows: Array, i: Any) -> Array:
+    return jax.lax.dynamic_index_in_dim(rows, i, keepdims=False, allow_negative_indices=False)
+
+
+def _write(rows: Array, history: History, i: Any) -> Array:
+    row = history.as_row()
+    return jax.lax.dynamic_update_index_in_dim(rows, row, i, 0, allow_negative_indices=False)
+
+
+@jax.custom_batching.custom_vmap
+def _any_in_batch(flags: Array) -> Array:
+    return flags.any()
+
+
+_any_in_batch.def_vmap(lambda size, is_batched, flags: (_any_in_batch(flags), False))

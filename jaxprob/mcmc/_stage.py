@@ -1,4 +1,7 @@
-"""One stage of a run: prepare a segment for every chain, run it, and learn from it."""
+"""One stage of a run: prepare a segment for every chain, and learn from what it returns.
+
+Both halves work on NumPy arrays with a concrete stage, and on tracers with a traced one.
+"""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -11,24 +14,12 @@ from jax import Array
 from jaxprob._arrays import array_module
 from jaxprob.mcmc import _collapse, _warmup
 from jaxprob.mcmc._algorithm import Algorithm
-from jaxprob.mcmc._chains import Chains
+from jaxprob.mcmc._chains import Chains, take_row
 from jaxprob.mcmc._density import Density
+from jaxprob.mcmc._form import Form
 from jaxprob.mcmc._noise import Noise
 from jaxprob.mcmc._schedule import Kind, Stage
 from jaxprob.mcmc._segment import CAPACITY, Chain, History, Task
-from jaxprob.mcmc._step_size import Tuner
-
-_LEARN = {
-    Kind.START: _warmup.start,
-    Kind.EXPLORE: _warmup.explore,
-    Kind.POOL: _warmup.pool,
-    Kind.SETTLE: _warmup.settle,
-    Kind.CHECK: _collapse.check,
-    Kind.SAMPLE: _warmup.move,
-}
-
-# `_segment.advance`, for all chains.
-AdvanceAll = Callable[[Task, Chain, Noise, Any], tuple[Tuner, History]]
 
 
 class Job(NamedTuple):
@@ -37,14 +28,16 @@ class Job(NamedTuple):
     algorithm: Algorithm
     density: Density
     key: Array
-    target_accept: Any
-    candidates: Callable[[Any], Any]  # from standard normal noise to possible starting points
+    thin: int
+    mesh: Any
+    # The rest is for warm-up alone.
+    stages: tuple[Stage, ...] = ()
+    form: Form | None = None
+    target_accept: Any = 0.8
+    candidates: Any = None  # see `_init.Candidates`
 
 
-def run_stage(
-    job: Job, chains: Chains, stage: Stage, noise: Noise, advance_all: AdvanceAll
-) -> tuple[Chains, History]:
-    """Works on NumPy arrays with a concrete `stage`, and on tracers with a traced one."""
+def prepare(job: Job, chains: Chains, stage: Stage, noise: Noise) -> tuple[Task, Chain]:
     xp, normals, packing = array_module(noise), noise.momentum, job.density.potential._packing
 
     def padded(points: Any) -> Any:
@@ -54,24 +47,32 @@ def run_stage(
         Kind.START: lambda: padded(job.candidates(normals)),
         Kind.CHECK: lambda: padded(_collapse.nearby_points(chains, packing, normals)),
     }
-    probes = _switch(stage.kind, find_probes, normals)
+    noise = noise._replace(momentum=_switch(stage.kind, find_probes if job.stages else {}, normals))
     probing = (stage.kind == Kind.START.value) | (stage.kind == Kind.CHECK.value)
     tuning = xp.logical_not(probing) & (stage.kind != Kind.SAMPLE.value)
     needless = (stage.kind == Kind.CHECK.value) & ~_collapse.is_suspicious(chains)
     limit = xp.where(chains.health.stopped | needless, 0, stage.limit).astype(np.int32)
+    rows = xp.asarray(0, np.int32), xp.asarray(stage.length, np.int32)
     task = Task(
-        xp.asarray(stage.length, np.int32),
-        xp.asarray(tuning),
-        xp.asarray(probing),
-        xp.asarray(job.target_accept, packing.dtype),
+        *rows, xp.asarray(tuning), xp.asarray(probing), xp.asarray(job.target_accept, packing.dtype)
     )
+    return task, Chain(chains.point, chains.tuner, chains.metric, limit, noise)
 
-    chain = Chain(chains.point, chains.tuner, chains.metric, limit)
-    tuner, history = advance_all(task, chain, noise, probes)
+
+def learn(form: Form | None, chains: Chains, stage: Stage, history: History) -> Chains:
+    lessons: dict[Kind, Callable[[Chains, Stage, History], Chains]] = {Kind.SAMPLE: _warmup.move}
+    if form is not None:
+        lessons |= {
+            Kind.START: _warmup.start,
+            Kind.EXPLORE: functools.partial(_warmup.explore, form),
+            Kind.POOL: functools.partial(_warmup.pool, form),
+            Kind.SETTLE: _warmup.settle,
+            Kind.CHECK: _collapse.check,
+        }
     spent = chains.num_gradients + history.info.n_steps.sum(-1)
-    chains = chains._replace(tuner=tuner, num_gradients=spent)
-    learn = {kind: functools.partial(f, chains, stage, history) for kind, f in _LEARN.items()}
-    return _switch(stage.kind, learn, chains), history
+    chains = chains._replace(tuner=take_row(history.tuner, stage.length - 1), num_gradients=spent)
+    branches = {kind: functools.partial(f, chains, stage, history) for kind, f in lessons.items()}
+    return _switch(stage.kind, branches, chains)
 
 
 def _switch(kind: Any, branches: Mapping[Kind, Callable[[], Any]], default: Any) -> Any:

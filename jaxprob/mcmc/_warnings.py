@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxprob.diagnostics._convergence import rhat_and_ess
 from jaxprob.mcmc._collapse import direction_of_each_site
+from jaxprob.mcmc._nuts import Nuts
 
 if TYPE_CHECKING:
     from jaxprob.mcmc._run import Run
@@ -16,21 +17,31 @@ _LEAST_ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
 _MOST_SATURATED = 0.05
 _LEAST_ENERGY_FRACTION = 0.3
 _MOST_NAMED = 5
+_EPISODE = 10  # divergences this many draws apart, or fewer, count as one
 _NON_CENTRED = "write hierarchical sites non-centred, as loc + scale * z with z ~ Normal(0, 1)"
 
 
 def find_problems(run: "Run") -> list[str]:
     """For a single run of NumPy arrays."""
-    if not run._health.started.any():
+    if not run._chains.health.started.any():
         return [
             "No starting point has a finite density and gradient, so these are not draws. Call the"
             " sampler outside jit and vmap to learn which site is to blame."
         ]
     with np.errstate(all="ignore"):
-        if run._health.stopped.any():
+        if run._chains.health.stopped.any():
             return [_describe_stop(run)]
         rhat, ess = rhat_and_ess(run._positions)
-        return [*_divergences(run), *_mixing(run, rhat, ess), *_depth(run, ess), *_energy(run)]
+        problems = *_divergences(run), *_mixing(run, rhat, ess), *_depth(run, ess), *_energy(run)
+        return [*_interruption(run), *problems]
+
+
+def _interruption(run: "Run") -> Iterator[str]:
+    if run._interrupted:
+        yield (
+            f"The run was interrupted after {run.stats['lp'].shape[1]} draws in each chain."
+            " run.extend goes on from there."
+        )
 
 
 def _worst_sites(run: "Run", badness: np.ndarray, threshold: float) -> str:
@@ -62,7 +73,7 @@ def _sites_that_go_with(run: "Run", signal: Any) -> str:
 
 
 def _describe_stop(run: "Run") -> str:
-    stopped, verdict = run._health.stopped, run._health.gradient
+    stopped, verdict = run._chains.health.stopped, run._chains.health.gradient
     opening = (
         f"The step size collapsed to {run.stats['step_size'][stopped].min():.1g} in {stopped.sum()}"
         f" of {len(stopped)} chains, so they were stopped early and their draws repeat one point."
@@ -88,11 +99,15 @@ def _describe_stop(run: "Run") -> str:
 def _divergences(run: "Run") -> Iterator[str]:
     diverging = run.stats["diverging"]
     if diverging.any():
+        # A chain that is caught diverges again and again, wherever its other sites happen to be.
+        so_far = np.pad(diverging.cumsum(1), [(0, 0), (_EPISODE + 1, 0)])
+        onsets = diverging & (so_far[:, _EPISODE:-1] == so_far[:, : -_EPISODE - 1])
+        can_adapt = isinstance(run._algorithm, Nuts) and not run._algorithm.adaptive_steps
         yield (
             f"{diverging.sum()} of {diverging.size} transitions diverged, so the draws may miss a"
             f" region of high curvature. The divergences depend most on"
-            f" {_sites_that_go_with(run, diverging)}. Try a higher target_accept, such as 0.95, or"
-            f" {_NON_CENTRED}."
+            f" {_sites_that_go_with(run, onsets)}. Try {'adaptive_steps=True, or ' * can_adapt}a"
+            f" higher target_accept, such as 0.95, or {_NON_CENTRED}."
         )
 
 
@@ -133,7 +148,7 @@ def _mixing(run: "Run", rhat: np.ndarray, ess: np.ndarray) -> Iterator[str]:
 
 
 def _depth(run: "Run", ess: np.ndarray) -> Iterator[str]:
-    if not run._algorithm.is_nuts:
+    if not isinstance(run._algorithm, Nuts):
         return
     limit = run._algorithm.limit
     share = np.mean(run.stats["tree_depth"] >= limit)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxprob as jp
-from jaxprob.mcmc import _driver
+from jaxprob.mcmc import _placement
 from tests.helpers import KEY, assert_moments, assert_trees_close, compilations, quietly
 
 RANDOM = np.random.default_rng(0)
@@ -115,7 +115,7 @@ def test_every_gradient_is_counted_and_appears_once_in_one_program():
 
 def test_the_draws_depend_on_the_key_and_not_on_the_cores(monkeypatch):
     first = jp.nuts(posterior(), KEY).draws["beta"]
-    monkeypatch.setattr(_driver, "_usable_cores", lambda: 1)
+    monkeypatch.setattr(_placement, "usable_cores", lambda: 1)
     assert_array_equal(jp.nuts(posterior(), jax.random.PRNGKey(0)).draws["beta"], first)
     assert not np.any(jp.nuts(posterior(), jax.random.key(1)).draws["beta"] == first)
     assert not np.any(first[0] == first[1])
@@ -123,7 +123,7 @@ def test_the_draws_depend_on_the_key_and_not_on_the_cores(monkeypatch):
 
 @pytest.mark.parametrize("as_accelerator", [False, True])
 def test_many_chains_in_groups_or_in_one_batch(as_accelerator, monkeypatch):
-    monkeypatch.setattr(_driver, "_on_cpu", lambda: not as_accelerator)
+    monkeypatch.setattr(_placement, "_on_cpu", lambda: not as_accelerator)
     assert_conjugate(jp.nuts(posterior(), KEY, num_chains=48, num_draws=200).draws)
 
 

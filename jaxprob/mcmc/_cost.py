@@ -1,0 +1,37 @@
+"""What a traced function costs, from its operations alone. A unit is about a nanosecond on a CPU.
+
+It is counted and never timed, so that a key gives the same draws on a busy machine.
+"""
+
+import math
+from typing import Any
+
+from jax.extend.core import jaxprs_in_params
+
+from jaxprob._hoisting import COSTLY
+
+_ITERATIONS = 10  # supposed for a loop of unknown length
+
+
+def count(jaxpr: Any) -> float:
+    return sum(map(_of_equation, jaxpr.eqns))
+
+
+def _of_equation(equation: Any) -> float:
+    name, params = equation.primitive.name, equation.params
+    if bodies := list(jaxprs_in_params(params)):
+        repeats = params["length"] if name == "scan" else _ITERATIONS if name == "while" else 1
+        return repeats * sum(map(count, bodies)) + (name == "scatter-add") * _largest(equation)
+    if name == "dot_general":
+        (summed, _), _ = params["dimension_numbers"]
+        terms = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
+        return 0.25 * terms * equation.outvars[0].aval.size
+    if name in ("cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"):
+        return 0.25 * _largest(equation) * equation.invars[0].aval.shape[-1]
+    return 5 + _largest(equation) * (1 if name in (*COSTLY, "gather") else 0.05)
+
+
+def _largest(equation: Any) -> int:
+    return max(
+        (getattr(v.aval, "size", 0) for v in (*equation.invars, *equation.outvars)), default=0
+    )

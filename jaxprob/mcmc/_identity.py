@@ -1,0 +1,48 @@
+"""Whether a target is the one from which saved chains came.
+
+A file holds no code, and a hash of the code would change with JAX. So the target is judged by its
+unknowns, and by its density and gradient where the chains stand.
+"""
+
+import numpy as np
+
+from jaxprob.mcmc._driver import Pace
+from jaxprob.mcmc._noise import Noise
+from jaxprob.mcmc._segment import CAPACITY, Chain, History, Task
+from jaxprob.mcmc._stage import Job
+from jaxprob.mcmc._storage import Contents
+from jaxprob.models.packing import Packing
+
+
+def find_difference(job: Job, saved: Contents, pace: Pace) -> str | None:
+    """It evaluates through the sampler's own program, so the same target gives the same digits."""
+    packing, chains = job.density.potential._packing, saved.status.chains
+    if packing != saved.packing:
+        return f"the saved unknowns are {_listing(saved.packing)}, and not {_listing(packing)}"
+    point, count, dtype = chains.point, len(chains.num_gradients), packing.dtype
+    probes = Noise(
+        np.zeros((count, CAPACITY, packing.size), dtype), np.zeros((count, CAPACITY), np.uint32)
+    )
+    probes.momentum[:, 0] = point.position
+    task = Task(np.int32(0), np.int32(1), np.False_, np.True_, np.asarray(0.8, dtype))
+    (rows,) = pace.pieces(
+        task, Chain(point, chains.tuner, chains.metric, np.ones(count, np.int32), probes)
+    )
+    found, tolerance = History.of(rows[:, 0]).point, float(np.finfo(dtype).eps) ** 0.7
+    old, new = point.log_density, found.log_density
+    slopes = abs(found.gradient - point.gradient) * chains.scales
+    allowed = (
+        100 * tolerance * (1 + abs(old) ** 0.5)[:, None] * (1 + abs(point.gradient) * chains.scales)
+    )
+    agrees = (abs(new - old) <= tolerance * (1 + abs(old))) & (slopes <= allowed).all(-1)
+    if (differs := ~agrees & chains.health.started).any():
+        i = differs.argmax()
+        change = f"from {old[i]:.9g} to {new[i]:.9g}" if old[i] != new[i] else "its slope"
+        return f"where a chain stands, the log density has changed {change}"
+    return None
+
+
+def _listing(packing: Packing) -> str:
+    return ", ".join(
+        f"{name!r} {dtype}{list(shape)}" for name, shape, dtype in zip(*packing, strict=True)
+    )

@@ -1,0 +1,172 @@
+"""Where the chains run: in threads on a CPU, as one batch on an accelerator, or over a mesh."""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxprob._arrays import is_traced
+from jaxprob.mcmc._algorithm import Algorithm
+from jaxprob.mcmc._chains import take_chains
+from jaxprob.mcmc._density import Density
+from jaxprob.mcmc._segment import Chain, Segment, Task
+from jaxprob.mcmc._stage import Job
+
+_MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python the work
+
+# LLVM's heavier passes add a third to the compile time, and make these loops no faster.
+_CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+
+# From a task and every chain to the rows of their histories.
+Advance = Callable[[Task, Chain], Any]
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def _advance_group(
+    how: tuple[Algorithm, bool, bool, Any], data: Any, task: Task, group: Chain
+) -> Any:
+    """An accelerator needs all chains in one batch. A CPU core is faster with one at a time."""
+    algorithm, on_cpu, may_be_batched, structure = how
+    evaluate = structure.unflatten(data).prepare()
+
+    def advance(chain: Chain) -> Any:
+        segment = Segment(algorithm, evaluate, task, chain)
+        return segment.run_alone() if on_cpu and not may_be_batched else segment.run_in_batch()
+
+    return jax.lax.map(advance, group) if on_cpu else jax.vmap(advance)(group)
+
+
+def _advance_on_mesh(
+    how: Any, shared_out: NamedSharding, data: Any, task: Task, chains: Chain
+) -> Any:
+    """Each part of the mesh takes some chains. XLA divides the work on any sharded data."""
+    mesh, spec, whole = shared_out.mesh, shared_out.spec, PartitionSpec()
+    advance = functools.partial(_advance_group, how)
+    if axes := _axes_in(shared_out):
+        advance = jax.shard_map(
+            advance,
+            mesh=mesh,
+            in_specs=(whole, whole, spec),
+            out_specs=spec,
+            axis_names=axes,
+            check_vma=False,
+        )
+    return advance(data, task, chains)
+
+
+_compiled_for_cpu = jax.jit(_advance_group, static_argnums=0, compiler_options=_CPU_OPTIONS)
+_compiled_for_accelerator = jax.jit(_advance_group, static_argnums=0)
+
+
+def in_trace(job: Job) -> Advance:
+    data, structure = jax.tree.flatten(job.density)
+    how = job.algorithm, _on_cpu(), True, structure
+    if job.mesh is None:
+        return functools.partial(_advance_group, how, data)
+    return functools.partial(_advance_on_mesh, how, _share_out(job.mesh, data), data)
+
+
+def from_host(job: Job, threads: Executor) -> Advance:
+    """It takes and returns NumPy arrays. The caller only waits, so it always hears Ctrl-C."""
+    data, structure = jax.tree.flatten(job.density)
+    how = job.algorithm, _on_cpu(), False, structure
+    if (mesh := job.mesh or mesh_of(job.density)) is not None:
+        return _over_mesh(how, _share_out(mesh, data), data)
+    data, x64, executable = jax.device_put(data), jnp.result_type(float) == np.float64, None
+
+    def advance(task: Task, chains: Chain) -> Any:
+        nonlocal executable
+        # The groups depend on the number of chains alone, so the cores never change the draws.
+        count = len(chains.limit)
+        largest = max(count // _MOST_GROUPS, 1) if _on_cpu() else count
+        size = max(size for size in range(1, largest + 1) if count % size == 0)
+        groups = [take_chains(chains, slice(i, i + size)) for i in range(0, count, size)]
+        if executable is None:  # here, because JAX's options are local to the calling thread
+            program = _compiled_for_cpu if _on_cpu() else _compiled_for_accelerator
+            executable = program.lower(how, data, task, groups[0]).compile()
+
+        def run(group: Chain) -> Any:
+            with jax.enable_x64(x64):  # as the caller has it, or NumPy's float64 would be cut short
+                return np.asarray(executable(data, task, group))[:, task.start : task.stop]
+
+        return np.concatenate(list(threads.map(run, groups)))
+
+    return advance
+
+
+def _over_mesh(how: Any, shared_out: NamedSharding, data: list[Any]) -> Advance:
+    """Every process gets all the results, and so makes the same choices in warm-up."""
+    everywhere = shared_out.update(spec=PartitionSpec())
+    data = [x if _is_sharded(x) else _place(x, everywhere) for x in data]
+    program = jax.jit(_advance_on_mesh, static_argnums=(0, 1), out_shardings=everywhere)
+
+    def advance(task: Task, chains: Chain) -> Any:
+        rows = program(how, shared_out, data, _place(task, everywhere), _place(chains, shared_out))
+        return np.asarray(rows)[:, task.start : task.stop]
+
+    return advance
+
+
+def _place(tree: Any, sharding: NamedSharding) -> Any:
+    def place(x: Any) -> Any:
+        if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+            return jax.random.wrap_key_data(
+                place(jax.random.key_data(x)), impl=jax.random.key_impl(x)
+            )
+        return jax.make_array_from_callback(x.shape, sharding, np.asarray(x).__getitem__)
+
+    return jax.tree.map(place, tree)
+
+
+def _is_sharded(x: Any) -> bool:
+    return isinstance(x, jax.Array) and not is_traced(x) and len(x.sharding.device_set) > 1
+
+
+def mesh_of(density: Density) -> Mesh | None:
+    """That over which the data is spread, if it is."""
+    meshes = (getattr(x.sharding, "mesh", None) for x in jax.tree.leaves(density) if _is_sharded(x))
+    return next(meshes, None)
+
+
+def _axes_in(sharding: Any) -> set[str]:
+    return set(jax.tree.leaves(tuple(getattr(sharding, "spec", ()))))
+
+
+def _share_out(mesh: Mesh, data: list[Any]) -> NamedSharding:
+    """The chains take the axes that the data leaves free."""
+    shardings = (
+        jax.typeof(x).sharding if is_traced(x) else getattr(x, "sharding", None) for x in data
+    )
+    taken = set().union(*map(_axes_in, shardings))
+    return NamedSharding(
+        mesh, PartitionSpec(tuple(a for a in mesh.axis_names if a not in taken) or None)
+    )
+
+
+def check_mesh(mesh: Any, density: Density, num_chains: int) -> None:
+    if not (mesh is None or isinstance(mesh, Mesh)):
+        raise TypeError(f"mesh must be a jax.sharding.Mesh, but is {mesh!r:.80}.")
+    own = mesh_of(density)
+    if mesh is not None and own is not None and own != mesh:
+        raise ValueError(f"mesh must be the one on which the data lies, {own}, but is {mesh}.")
+    if (mesh := mesh or own) is not None:
+        axes = _axes_in(_share_out(mesh, jax.tree.leaves(density)))
+        if num_chains % (parts := math.prod(mesh.shape[axis] for axis in axes)):
+            raise ValueError(
+                f"num_chains must be a multiple of {parts}, the size of the mesh along"
+                f" {sorted(axes)}, but is {num_chains}."
+            )
