@@ -37,7 +37,26 @@ def is_float(array: Any) -> bool:
 
 def has_gaps(array: Any) -> bool:
     """Whether `array` is concrete and holds a NaN."""
-    return not is_traced(array) and is_float(array) and bool(np.isnan(np.asarray(array)).any())
+    if is_traced(array) or not is_float(array):
+        return False
+    with jax.ensure_compile_time_eval():
+        return bool((jnp.isnan(array) if is_sharded(array) else np.isnan(np.asarray(array))).any())
+
+
+def is_sharded(x: Any) -> bool:
+    """Whether x is a concrete array on several devices, which is best checked where it lies."""
+    return isinstance(x, jax.Array) and not is_traced(x) and len(x.sharding.device_set) > 1
+
+
+def gathered(tree: Any) -> Any:
+    """With every part of each array in this process. All processes must call it together."""
+
+    def gather(x: Any) -> Any:
+        if getattr(x, "is_fully_addressable", True) or x.is_fully_replicated:
+            return x
+        return jax.device_put(x, x.sharding.update(spec=jax.P()))
+
+    return jax.tree.map(gather, tree)
 
 
 def read(value: Any, name: str) -> Any:
@@ -179,7 +198,7 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
 
 def describe_first(values: Any, flagged: Any, event_ndim: int = 0) -> str:
     """The first flagged entry of concrete `values`, in words: "-1.0 at index 3 (and 2 more)"."""
-    values, flagged = np.asarray(values), np.asarray(flagged)
+    values, flagged = map(np.asarray, gathered((values, flagged)))
     values = np.broadcast_to(values, flagged.shape + values.shape[values.ndim - event_ndim :])
     first, *others = np.argwhere(flagged).tolist()
     words = " ".join(np.array2string(values[tuple(first)], threshold=16, separator=", ").split())

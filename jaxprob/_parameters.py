@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import Shape, as_floats, describe_first, is_traced, to_device
+from jaxprob._arrays import Shape, as_floats, describe_first, is_sharded, is_traced, to_device
 from jaxprob._pytree import Pytree, static
 
 if TYPE_CHECKING:
@@ -229,14 +229,15 @@ def require_member(
     """Refuse an array that is not in the set, if both are concrete."""
     if is_traced(array, constraint):
         return
-    array, constraint = jax.tree.map(np.asarray, (array, constraint))
+    xp = jnp if any(map(is_sharded, jax.tree.leaves((array, constraint)))) else np
     with jax.ensure_compile_time_eval():
-        outside = ~np.asarray(constraint.contains(array))
-    if allow_gaps:
-        outside &= all_over_last(~np.isnan(array), constraint.event_ndim)
-    if outside.any():
-        found = describe_first(array, outside, constraint.event_ndim)
-        raise ValueError(f"{what} must be {constraint}{why}, but is {found}.")
+        array, constraint = jax.tree.map(xp.asarray, (array, constraint))
+        outside = ~xp.asarray(constraint.contains(array))
+        if allow_gaps:
+            outside &= all_over_last(~xp.isnan(array), constraint.event_ndim)
+        if outside.any():
+            found = describe_first(array, outside, constraint.event_ndim)
+            raise ValueError(f"{what} must be {constraint}{why}, but is {found}.")
 
 
 def _is_part(node: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxprob._arrays import gathered
 from jaxprob.mcmc import _archive, _storage
 from jaxprob.mcmc._driver import Pace, Status
 from jaxprob.mcmc._identity import find_difference
@@ -51,7 +52,7 @@ class Checkpoint:
 
     def write(self, status: Status, run: Run | None = None) -> None:
         job, began = self._job, time.perf_counter()
-        draws = None if run is None else _storage.gathered(run.draws)
+        draws = None if run is None else gathered(run.draws)
         if jax.process_index() == 0:
             settings = job.algorithm, job.density.potential._packing, job.thin, job.key
             contents = _storage.Contents(*settings, status, run is None, draws, self._origin)

@@ -146,7 +146,7 @@ class Pace:
             stop, began = min(start + count, int(task.stop)), time.perf_counter()
             rows = self._advance(task._replace(start=np.int32(start), stop=np.int32(stop)), chain)
             history = History.of(rows)
-            steps = max(history.info.n_steps.sum(1).max(), 1)
+            steps = max(int(history.info.n_steps.sum(1).max()), 1)
             if self._is_compiled:
                 self._step_seconds = max(time.perf_counter() - began, 1e-6) / steps
             if not task.probes:

@@ -55,6 +55,7 @@ def init(
     step_size: Any,
     inverse_mass_matrix: Any = None,
     max_tree_depth: int = 10,
+    adaptive_steps: bool = False,
     num_steps: int | None = None,
 ) -> State:
     """The state of a NUTS chain at `position`, or of an HMC chain if `num_steps` is given.
@@ -68,6 +69,7 @@ def init(
         inverse_mass_matrix: Roughly the target's covariance, over the leaves of `position`
             flattened in `jax.tree.leaves` order: a matrix, or its diagonal. By default, ones.
         max_tree_depth: For NUTS, which takes at most 2^depth - 1 steps.
+        adaptive_steps: For NUTS, as in `jp.nuts`.
         num_steps: For HMC.
 
     >>> state = jp.mcmc.init(lambda x: -jnp.sum(x**2) / 2, jnp.zeros(3), step_size=0.8)
@@ -77,7 +79,11 @@ def init(
     >>> jax.lax.scan(draw, state, jax.random.split(jax.random.key(0), 100))[1].shape
     (100, 3)
     """
-    algorithm = checked_nuts(max_tree_depth) if num_steps is None else checked_hmc(num_steps)
+    algorithm = (
+        checked_nuts(max_tree_depth, adaptive_steps)
+        if num_steps is None
+        else checked_hmc(num_steps)
+    )
     U = Potential.of(target, position)
     U._require_unknowns()
     step_size = to_device(as_float(step_size, "step_size"), U._packing.dtype)

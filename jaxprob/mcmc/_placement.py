@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxprob._arrays import is_traced
+from jaxprob._arrays import is_sharded, is_traced
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import take_chains
 from jaxprob.mcmc._density import Density
@@ -111,7 +111,7 @@ def from_host(job: Job, threads: Executor) -> Advance:
 def _over_mesh(how: Any, shared_out: NamedSharding, data: list[Any]) -> Advance:
     """Every process gets all the results, and so makes the same choices in warm-up."""
     everywhere = shared_out.update(spec=PartitionSpec())
-    data = [x if _is_sharded(x) else _place(x, everywhere) for x in data]
+    data = [x if is_sharded(x) else _place(x, everywhere) for x in data]
     program = jax.jit(_advance_on_mesh, static_argnums=(0, 1), out_shardings=everywhere)
 
     def advance(task: Task, chains: Chain) -> Any:
@@ -132,13 +132,9 @@ def _place(tree: Any, sharding: NamedSharding) -> Any:
     return jax.tree.map(place, tree)
 
 
-def _is_sharded(x: Any) -> bool:
-    return isinstance(x, jax.Array) and not is_traced(x) and len(x.sharding.device_set) > 1
-
-
 def mesh_of(density: Density) -> Mesh | None:
     """That over which the data is spread, if it is."""
-    meshes = (getattr(x.sharding, "mesh", None) for x in jax.tree.leaves(density) if _is_sharded(x))
+    meshes = (getattr(x.sharding, "mesh", None) for x in jax.tree.leaves(density) if is_sharded(x))
     return next(meshes, None)
 
 

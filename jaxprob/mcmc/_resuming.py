@@ -51,7 +51,7 @@ def extend(run: Run, num_draws: Any, target: Any, progress: bool | None, mesh: A
     run._require_single("Extend")
     num_draws, saved = as_count(num_draws, "num_draws"), run._contents()
     if not is_traced(run):
-        status = jax.tree.map(np.asarray, saved.status._replace(stages=None))
+        status = jax.tree.map(np.asarray, saved.status)
         saved = saved._replace(
             status=status._replace(stages=0, transitions=int(status.transitions))
         )

@@ -1,16 +1,15 @@
 """The result of `nuts` and `hmc`."""
 
 import pickle
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import is_traced
+from jaxprob._arrays import gathered, is_traced
 from jaxprob._pytree import Pytree, static
-from jaxprob._staging import call_traced
+from jaxprob._staging import Compiling, call_traced
 from jaxprob.mcmc import _archive, _storage
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import Chains
@@ -55,7 +54,7 @@ class Run(Pytree):
         cls,
         job: Job,
         status: Status,
-        constrain: Callable[..., Any] | None = None,
+        constrain: Compiling | None = None,
         interrupted: bool = False,
     ) -> "Run":
         U, settings = (
@@ -136,7 +135,7 @@ class Run(Pytree):
     def save(self, path: Any) -> None:
         """Write the run to one file, for `jp.load`. A file already there is replaced atomically."""
         self._on_host("save()")
-        contents = self._contents()._replace(draws=_storage.gathered(self.draws))
+        contents = self._contents()._replace(draws=gathered(self.draws))
         _storage.write(_archive.as_path(path, "path"), contents)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -165,7 +164,9 @@ class Run(Pytree):
             )
 
     def _contents(self) -> Contents:
-        stats = {"tree_depth": np.zeros(self.stats["lp"].shape, np.int32)} | self.stats
+        stats: dict[str, Any] = {
+            "tree_depth": np.zeros(self.stats["lp"].shape, np.int32)
+        } | self.stats
         kept = Draws(
             self._positions,
             stats["lp"],

@@ -105,9 +105,8 @@ class Segment(NamedTuple):
             i, state, tuner, scratch, rows = carry
             idle = self.algorithm.finish(state)  # for a chain whose limit is 0
             moved, scratch = self.algorithm.advance(self._dynamics, state, scratch)
-            done = self._conclude(
-                *select(chain.limit > 0, self.algorithm.finish(moved), idle), tuner
-            )
+            point, info = select(chain.limit > 0, self.algorithm.finish(moved), idle)
+            done = self._conclude(point, info, tuner)
             rows = _write(rows, done, jnp.where(i < stop, i, CAPACITY))
             following = jnp.minimum(i + 1, stop)
             fresh = following, self._begin(following, done.point, done.tuner), done.tuner

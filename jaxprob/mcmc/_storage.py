@@ -23,7 +23,7 @@ from jaxprob.mcmc._step_size import Tuner
 from jaxprob.models.arguments import path_name
 from jaxprob.models.packing import Packing
 
-Arrays = Mapping[str, np.ndarray]
+Arrays = Mapping[str, Any]
 
 
 class Contents(NamedTuple):
@@ -61,17 +61,6 @@ def write(path: pathlib.Path, contents: Contents) -> None:
         "origin": origin,
     }
     _archive.write(path, manifest, arrays | {f"draws.{i}": x for i, x in enumerate(leaves)})
-
-
-def gathered(draws: Any) -> Any:
-    """With every part of each array in this process. All processes must call it together."""
-
-    def gather(x: Any) -> Any:
-        if getattr(x, "is_fully_addressable", True) or x.is_fully_replicated:
-            return x
-        return jax.device_put(x, x.sharding.update(spec=jax.P()))
-
-    return jax.tree.map(gather, draws)
 
 
 def read(path: pathlib.Path) -> Contents:

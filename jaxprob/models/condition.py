@@ -57,7 +57,7 @@ def _columns_that_are_sites(model: Model, frame: Any) -> dict[str, Any]:
 
 
 def _refuse_partial_gaps(name: str, values: Any, info: SiteInfo) -> None:
-    if not has_gaps(values):
+    if info.gap_ndim == 0 or not has_gaps(values):
         return
     if (partial := find_partial_gaps(~np.isnan(np.asarray(values)), info.gap_ndim)).any():
         raise ValueError(

@@ -14,6 +14,7 @@ from jaxprob._arrays import (
     as_flags,
     as_float,
     describe_first,
+    gathered,
     has_gaps,
     is_traced,
     to_device,
@@ -156,7 +157,7 @@ def as_observation(name: str, value: Any) -> Observation:
         return missing(value)
     array = as_data(value, f"The observation of {name!r}")
     if has_gaps(array):
-        gaps = np.isnan(np.asarray(array))
+        gaps = np.isnan(np.asarray(gathered(array)))
         raise ValueError(
             f"The observation of {name!r} has a gap: {describe_first(array, gaps)}. Pass"
             f" jp.missing({name}) to leave the gaps out of the likelihood, or jp.impute({name}) to"

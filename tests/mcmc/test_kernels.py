@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxprob as jp
-from jaxprob.mcmc._noise import Noise
+from jaxprob.mcmc._noise import Noise, uniform
 from jaxprob.mcmc._nuts import _merge
 from tests.helpers import KEY, assert_follows, assert_frequencies
 
@@ -39,6 +39,23 @@ def test_exact_draws_stay_exact(options):
     assert_follows(end[:, 1], stats.loggamma(3).cdf)
 
 
+def test_adaptive_steps_keep_exact_draws_exact():
+    """Steps so long that most are split, on a target whose curvature varies a hundredfold."""
+    U = jp.potential(jp.Gamma(0.8, 1))
+    start = np.log(np.random.default_rng(0).gamma(0.8, size=100_000))
+
+    def chain(inputs):
+        state = jp.mcmc.init(U, inputs[0], step_size=2.5, adaptive_steps=True)
+        state, info = jax.lax.scan(jp.mcmc.step, state, jax.random.split(inputs[1], 4))
+        return state.position, info.n_steps > 2**info.tree_depth
+
+    end, split = jax.jit(jax.lax.map, static_argnums=0)(
+        chain, (start, jax.random.split(KEY, 10**5))
+    )
+    assert split.mean() > 0.3 and np.corrcoef(start, end)[0, 1] < 0.5
+    assert_follows(end, stats.loggamma(0.8).cdf)
+
+
 def has_turn(momenta):
     """The textbook recursion, on a trajectory whose length is a power of two."""
     if len(momenta) == 1:
@@ -55,7 +72,7 @@ def test_the_counter_finds_the_same_turns_as_the_recursion():
         momenta = np.float32(1 + np.cumsum(random.normal(0, 0.5, (16, 2)), 0))
         spans, found = np.tile(momenta[0], (5, 3, 1)), False
         for index in range(1, 16):
-            spans, turned, _ = merge(spans, momenta[index], index)
+            spans, turned, _ = merge(spans, momenta[index], momenta[0], index, False)
             found |= bool(turned)
         assert found == has_turn(momenta)
         outcomes.append(found)
@@ -64,7 +81,7 @@ def test_the_counter_finds_the_same_turns_as_the_recursion():
 
 def test_neighbouring_coin_flips_are_independent():
     noise = Noise.draw(KEY, (100_000, 1), 1, np.dtype("float32"))
-    cells = (np.asarray(noise.uniform(np.arange(7))) * 8).astype(int)
+    cells = (np.asarray(uniform(noise.seed, np.arange(7), np.float32)) * 8).astype(int)
     for first in range(5):
         triple = cells[:, first : first + 3] @ [64, 8, 1]
         assert_frequencies(np.bincount(triple, minlength=512), np.ones(512))

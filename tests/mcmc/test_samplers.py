@@ -9,7 +9,14 @@ from scipy import stats
 
 import jaxprob as jp
 from jaxprob.mcmc import _placement
-from tests.helpers import KEY, assert_moments, assert_trees_close, compilations, quietly
+from tests.helpers import (
+    KEY,
+    assert_mean,
+    assert_moments,
+    assert_trees_close,
+    compilations,
+    quietly,
+)
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(40, 3)) @ [[1, 0.9, 0], [0, 0.3, 0], [0, 0, 30]]
@@ -222,3 +229,24 @@ def test_progress_is_shown_only_when_asked_or_in_a_terminal(capsys):
 def test_bad_input_is_named(target, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jp.nuts(target, KEY, **options)
+
+
+def test_draws_that_cannot_fit_are_refused_at_once():
+    @jp.model
+    def wide(site):
+        site.record("copies", site("x", jp.Normal()) + jnp.zeros(10**9))
+
+    for target, num_draws in (jp.Normal(), 10**13), (wide(), 10**4):
+        with pytest.raises(ValueError, match=r"GB.*thin="):
+            jp.nuts(target, KEY, num_draws=num_draws)
+
+
+def test_a_funnel_is_right_with_adaptive_steps():
+    @jp.model
+    def funnel(site):
+        site("x", jp.Normal(0, jnp.exp(site("neck", jp.Normal(0, 3)) / 2)), shape=(9,))
+
+    run = quietly(jp.nuts, funnel(), KEY, adaptive_steps=True, num_draws=10_000, thin=2)
+    assert_moments(run.draws["neck"], 0, 9)
+    assert_mean(run.draws["neck"] < -5, stats.norm.cdf(-5, 0, 3))
+    assert run.stats["diverging"].mean() < 1e-3

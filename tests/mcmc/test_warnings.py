@@ -24,6 +24,10 @@ def test_a_funnel_has_divergences_and_a_low_energy_fraction():
     for topic in "diverged", "energy fraction":
         message = warning_about(run, topic)
         assert "'neck'" in message and "bystander" not in message and "non-centred" in message
+    assert "adaptive_steps=True" in warning_about(run, "diverged")
+    for seed in range(1, 12):
+        run = quietly(jp.nuts, funnel(), jax.random.key(seed), max_tree_depth=7)
+        assert not any("bystander" in message for message in run.warnings if "diverged" in message)
 
 
 def test_a_ridge_saturates_the_tree_and_mixes_slowly():
