@@ -72,6 +72,13 @@ from jaxprob.distributions.relaxed.straight_through import OneHotCategoricalStra
 from jaxprob.distributions.series.hidden_markov import HiddenMarkov
 from jaxprob.distributions.series.state_space import LinearGaussianSSM
 from jaxprob.distributions.trees import log_prob, sample
+from jaxprob.fitting.approximation import Approximation
+from jaxprob.fitting.elbo import negative_elbo
+from jaxprob.fitting.expectation import expectation
+from jaxprob.fitting.fit import Fit, fit
+from jaxprob.fitting.modes import Mode, laplace, optimize
+from jaxprob.fitting.parameters import from_unconstrained, to_unconstrained
+from jaxprob.fitting.vi import vi
 from jaxprob.mcmc._resuming import load
 from jaxprob.mcmc._run import Run
 from jaxprob.mcmc._samplers import hmc, nuts
@@ -83,6 +90,7 @@ from jaxprob.models.predict import log_likelihood, predict
 from jaxprob.models.site import Site
 
 __all__ = [
+    "Approximation",
     "AsymmetricLaplace",
     "Bernoulli",
     "Beta",
@@ -101,6 +109,7 @@ __all__ = [
     "Distribution",
     "Exponential",
     "FisherSnedecor",
+    "Fit",
     "Flat",
     "Gamma",
     "GaussianRandomWalk",
@@ -129,6 +138,7 @@ __all__ = [
     "Masked",
     "MatrixNormal",
     "Mixture",
+    "Mode",
     "Model",
     "Multinomial",
     "MultivariateNormal",
@@ -162,19 +172,27 @@ __all__ = [
     "constraints",
     "debug",
     "diagnostics",
+    "expectation",
+    "fit",
+    "from_unconstrained",
     "hmc",
     "impute",
     "kl_divergence",
+    "laplace",
     "load",
     "log_likelihood",
     "log_prob",
     "mcmc",
     "missing",
     "model",
+    "negative_elbo",
     "nuts",
+    "optimize",
     "parameter",
     "potential",
     "predict",
     "safe",
     "sample",
+    "to_unconstrained",
+    "vi",
 ]

@@ -92,6 +92,7 @@ class Parametrised(Pytree):
     _alternatives: ClassVar[tuple[str, ...]] = ()
     _optional: ClassVar[tuple[str, ...]] = ()
     _may_be_scalar: ClassVar[tuple[str, ...]] = ()  # vector parameters that accept one number
+    _never_fitted: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

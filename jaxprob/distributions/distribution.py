@@ -1,6 +1,6 @@
 """The base class of distributions."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +34,9 @@ class Distribution(Parametrised):
     >>> print(Rayleigh(1).log_prob([1, -1]))
     [-0.5 -inf]
     """
+
+    # The parameters that are the ends of the support, if the likelihood rises as they close in.
+    _fitted_ends: ClassVar[tuple[str | None, str | None]] = (None, None)
 
     def __init_subclass__(cls, guarded: bool = True) -> None:
         super().__init_subclass__()

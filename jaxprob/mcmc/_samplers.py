@@ -10,13 +10,14 @@ from jaxprob.mcmc._checkpoint import Checkpoint
 from jaxprob.mcmc._density import Density
 from jaxprob.mcmc._driver import Status
 from jaxprob.mcmc._form import Form, MetricName
-from jaxprob.mcmc._init import Candidates, read_init
 from jaxprob.mcmc._nuts import Nuts
 from jaxprob.mcmc._placement import check_mesh
 from jaxprob.mcmc._run import Run
 from jaxprob.mcmc._schedule import default_warmup, plan_warmup
 from jaxprob.mcmc._session import complete
 from jaxprob.mcmc._stage import Job
+from jaxprob.models import starts
+from jaxprob.models.init import Candidates, read_init
 from jaxprob.models.potential import Potential
 
 
@@ -53,6 +54,7 @@ def nuts(
             large dense metric.
         init: Starting values on the model's own scale, for some sites or all, each with the
             site's shape or with one row for each chain. A plain function needs it, for the shapes.
+            It may also be the result of `jp.optimize`, `jp.laplace` or `jp.vi`.
         metric: "dense" learns all correlations, "low_rank" the 32 strongest directions, and
             "diagonal" only scales. "auto" keeps as many directions as pay for their cost.
         target_accept: The mean acceptance rate to tune for. A higher one gives smaller steps.
@@ -132,6 +134,7 @@ def _sample(
     key, thin = as_key(key), as_count(thin, "thin")
     num_draws, num_chains = as_count(num_draws, "num_draws"), as_count(num_chains, "num_chains")
     _check_target_accept(target_accept)
+    init = starts.values_of(init, key, num_chains)
     U = Potential.of(target, init)
     U._require_unknowns()
     density = Density.of(U)

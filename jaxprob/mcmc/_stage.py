@@ -34,7 +34,7 @@ class Job(NamedTuple):
     stages: tuple[Stage, ...] = ()
     form: Form | None = None
     target_accept: Any = 0.8
-    candidates: Any = None  # see `_init.Candidates`
+    candidates: Any = None  # see `init.Candidates`
 
 
 def prepare(job: Job, chains: Chains, stage: Stage, noise: Noise) -> tuple[Task, Chain]:

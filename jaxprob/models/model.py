@@ -200,7 +200,7 @@ class Model(Distribution, guarded=False):
         """`score()`, which runs the model, to be differentiated as this model asks."""
         return safe.exclude_unused(score)() if self._excludes_unused else score()
 
-    def _log_joint(self, values: Mapping[str, Array]) -> Array:
+    def _log_joint(self, values: Mapping[str, Array], weights: Mapping[str, float] = {}) -> Array:
         # Later sites see a valid stand-in, so that they put no NaN into the gradient.
         def choose(request: Request) -> tuple[Array, Array]:
             d = request.distribution
@@ -210,7 +210,7 @@ class Model(Distribution, guarded=False):
 
         def terms() -> list[Array]:
             trace = self._run(choose, values)
-            return [*log_terms(trace).values(), *notes(trace).values()]
+            return [*log_terms(trace, weights).values(), *notes(trace).values()]
 
         return join_terms(self._scored(terms))
 
@@ -225,8 +225,7 @@ class Model(Distribution, guarded=False):
                 return as_site_value(known.value, d), None
             if name in repeats:
                 shape = repeats[name][len(steps) : len(repeats[name]) - len(d._draw_shape(()))]
-            own_key = functools.reduce(jax.random.fold_in, steps, _site_key(key, name))
-            return d.sample(own_key, shape), None
+            return d.sample(site_key(key, request), shape), None
 
         return kept_values(self._run(choose, given))
 
@@ -252,8 +251,7 @@ def split_key(key: Array, shape: Shape) -> Array:
     return jax.random.split(key, shape) if shape else key
 
 
-def _site_key(key: Array, name: str) -> Array:
+def site_key(key: Array, request: Request) -> Array:
     """A key that depends on the name alone, so adding a site changes no other site's noise."""
-    for word in np.frombuffer(hashlib.blake2b(name.encode(), digest_size=8).digest(), "<u4"):
-        key = jax.random.fold_in(key, word)
-    return key
+    words = np.frombuffer(hashlib.blake2b(request.name.encode(), digest_size=8).digest(), "<u4")
+    return functools.reduce(jax.random.fold_in, [*words, *request.steps], key)

@@ -52,11 +52,15 @@ class Potential(Pytree):
     _packing: Packing = static()
 
     @classmethod
-    def of(cls, target: Any, example: Any = None) -> "Potential":
+    def of(cls, target: Any, example: Any = None, allow_discrete: bool = False) -> "Potential":
         if isinstance(target, Potential):
             return target
         model, naming = as_model(target, example)
-        return cls(model, naming, Packing.of(model._outline(), naming.names))
+        # One that allows discrete unknowns only carries the model and its names.
+        packing = (
+            Packing((), (), ()) if allow_discrete else Packing.of(model._outline(), naming.names)
+        )
+        return cls(model, naming, packing)
 
     def __call__(self, z: Any) -> Array:
         """The energy at z, which is `-log_density(z)`."""
@@ -123,8 +127,14 @@ class Potential(Pytree):
 
         return self.model._run(choose, z=z)
 
-    def _terms(self, z: Mapping[str, Array]) -> list[Array]:
-        return self.model._scored(lambda: _terms_of(self._run(z), z))
+    def _terms(
+        self, z: Mapping[str, Array], jacobian: bool = True, weights: Mapping[str, float] = {}
+    ) -> list[Array]:
+        def terms() -> list[Array]:
+            trace = self._run(z)
+            return [*_terms_of(trace, z, weights), *(notes(trace).values() if jacobian else ())]
+
+        return self.model._scored(terms)
 
     def _constrain(self, z: Mapping[str, Array]) -> Any:
         def choose(request: Request) -> tuple[Array, None]:
@@ -168,15 +178,15 @@ class Potential(Pytree):
         return self._packing.unpack(jnp.where(found, candidates[best], jnp.nan)), found, candidates
 
 
-def _terms_of(trace: Trace, z: Mapping[str, Array]) -> list[Array]:
+def _terms_of(trace: Trace, z: Mapping[str, Array], weights: Mapping[str, float]) -> list[Array]:
     families = {name: e.distribution for name, e in trace.items() if isinstance(e, Variable)}
     exact = {
         name: log_prob_of_unconstrained(families[name], value)
         for name, value in z.items()
         if families[name]._scores_unconstrained
     }
-    others = log_terms({name: entry for name, entry in trace.items() if name not in exact})
-    return [*exact.values(), *others.values(), *notes(trace).values()]
+    others = log_terms({name: entry for name, entry in trace.items() if name not in exact}, weights)
+    return [*exact.values(), *others.values()]
 
 
 def _nan_where(outside: Array, d: Distribution) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxprob._arrays import array_module
@@ -15,6 +16,18 @@ COUNT = len(_RADII)
 def spread(noise: Any) -> Any:
     """Candidates from standard normal noise of shape (..., COUNT, dimension)."""
     return noise.clip(-2, 2) * _RADII[:, None].astype(noise.dtype)
+
+
+def spread_one(noise: Any, number: Any) -> Any:
+    """One candidate, by its traced number, from noise of shape (dimension,)."""
+    return noise.clip(-2, 2) * array_module(noise).asarray(_RADII, noise.dtype)[number % COUNT]
+
+
+def values_of(init: Any, key: Any, count: int) -> Any:
+    """`init` itself, or the values for `count` starts if it is the result of a fit."""
+    return (
+        init._as_init(jax.random.fold_in(key, COUNT), count) if hasattr(init, "_as_init") else init
+    )
 
 
 def choose(log_densities: Any) -> tuple[Any, Any]:

@@ -26,6 +26,7 @@ class Naming(Pytree):
 
     names: tuple[str, ...] = static(default=())
     structure: Any = static(default=None)
+    is_for_function: bool = False
 
     @classmethod
     def of(cls, tree: Any, is_leaf: Callable[[Any], bool]) -> "Naming":
@@ -75,7 +76,7 @@ def _from_function(log_density: Any, example: Any) -> tuple[Model, Naming]:
             "A plain log density is a target only together with init=, which gives the shapes of"
             " its argument."
         )
-    naming = Naming.of(example, is_number_list)
+    naming = Naming.of(example, is_number_list)._with(is_for_function=True)
     values = (as_float(x, f"init's {name!r}") for name, x in naming.to_sites(example).items())
     priors = [Flat(x.shape, _batch=np.zeros((), x.dtype)) for x in values]
     if inspect.ismethod(log_density) and isinstance(log_density.__self__, Pytree):

@@ -1,5 +1,6 @@
 """The record of one run of a model function."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -44,13 +45,14 @@ Entry = Variable | Record | Factor
 Trace = dict[str, Entry]
 
 
-def log_terms(trace: Trace) -> dict[str, Array]:
+def log_terms(trace: Trace, weights: Mapping[str, float] = {}) -> dict[str, Array]:
     """What each site and factor adds to the log density, element by element."""
-    return {
+    terms = {
         name: entry.log_prob() if isinstance(entry, Variable) else entry.value
         for name, entry in trace.items()
         if not isinstance(entry, Record)
     }
+    return {name: weights[name] * x if name in weights else x for name, x in terms.items()}
 
 
 def notes(trace: Trace) -> dict[str, Any]:

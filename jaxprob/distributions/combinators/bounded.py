@@ -22,6 +22,8 @@ class WithBounds(Distribution):
     low: Parameter = parameter(extended_real, default=None)
     high: Parameter = parameter(extended_real, default=None)
 
+    _never_fitted = ("low", "high")
+
     @property
     def reparameterized(self) -> bool:
         return self.base.reparameterized

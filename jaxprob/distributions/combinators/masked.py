@@ -29,6 +29,8 @@ class Masked(Distribution):
     # Stored as floats, so that `jax.grad` accepts the whole distribution, and read as booleans.
     mask: Parameter = alternative(constraints.real, lambda mask: mask != 0, kw_only=False)
 
+    _never_fitted = ("mask",)
+
     def __post_init__(self) -> None:
         require_distribution(self.base, "Masked's base")
         flags = as_flags(vars(self)["mask"], "Masked's mask")

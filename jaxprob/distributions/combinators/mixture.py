@@ -78,8 +78,7 @@ class Mixture(Distribution):
         if isinstance(self.components, Distribution):
             batch += (self.weights._num_classes,)
         draws = self._stack(lambda part: sample_batch(part, next(keys), shape, batch)[0], ndim)
-        index = chosen.reshape(chosen.shape + (1,) * (1 + ndim))
-        return jnp.take_along_axis(draws, index, -1 - ndim).squeeze(-1 - ndim)
+        return self._pick(draws, chosen)
 
     def log_cdf(self, x: Any) -> Array:
         return self._log_tail("log_cdf", "log_sf", x)
@@ -110,6 +109,11 @@ class Mixture(Distribution):
         if isinstance(self.components, Distribution):
             return f(self.components)
         return jnp.stack(jnp.broadcast_arrays(*map(f, self.components)), -1 - event_ndim)
+
+    def _pick(self, stacked: Array, chosen: Array) -> Array:
+        ndim = len(self.event_shape)
+        index = chosen.reshape(chosen.shape + (1,) * (1 + ndim))
+        return jnp.take_along_axis(stacked, index, -1 - ndim).squeeze(-1 - ndim)
 
     def _log_average(self, method: str, *points: Array) -> Array:
         if isinstance(self.components, Distribution):

@@ -22,6 +22,8 @@ class GeneralizedPareto(WithTailIndex):
     0.25
     """
 
+    _fitted_ends = ("loc", None)
+
     @property
     def support(self) -> constraints.Constraint:
         return Interval.closed_between(self.loc, self._end(1))

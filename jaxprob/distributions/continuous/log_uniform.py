@@ -28,6 +28,8 @@ class LogUniform(Distribution):
     low: Parameter = parameter(constraints.positive)
     high: Parameter = parameter(lambda d: constraints.greater_than(d.low))
 
+    _fitted_ends = ("low", "high")
+
     @property
     def support(self) -> constraints.Constraint:
         return Interval.closed_between(self.low, self.high)

@@ -30,6 +30,8 @@ class Pareto(ByHazard):
     scale: Parameter = parameter(constraints.positive)
     alpha: Parameter = parameter(constraints.positive)
 
+    _fitted_ends = ("scale", None)
+
     @property
     def support(self) -> constraints.Constraint:
         return Interval.closed_between(self.scale, np.inf)

@@ -24,6 +24,8 @@ class Uniform(Distribution):
     low: Parameter = parameter(constraints.real, default=0.0)
     high: Parameter = parameter(lambda d: constraints.greater_than(d.low), default=1.0)
 
+    _fitted_ends = ("low", "high")
+
     @property
     def support(self) -> constraints.Constraint:
         return Interval._unchecked(closed=True, low=self.low, high=self.high)

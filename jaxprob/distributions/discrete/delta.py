@@ -22,6 +22,8 @@ class Delta(Distribution):
 
     v: Parameter = parameter(constraints.real, default=0.0)
     log_density: Parameter = parameter(constraints.real, default=0.0)
+
+    _never_fitted = ("log_density",)
     event_dim: int = 0
     support = constraints.real
 

@@ -10,6 +10,7 @@ from jaxprob.models import starts
 from jaxprob.models.batching import map_in_blocks
 from jaxprob.models.outline import require_mapping
 from jaxprob.models.potential import Potential, checked_values
+from jaxprob.random import variates
 
 
 def read_init(U: Potential, init: Any, num_chains: int) -> dict[str, Array]:
@@ -41,6 +42,10 @@ class Candidates(NamedTuple):
     def __call__(self, normals: Any) -> Any:
         points = starts.spread(normals[:, : starts.COUNT])
         return call_traced(_impose, *self, points) if self.given else points
+
+    def draw(self, key: Array, count: int) -> Array:
+        packing = self.potential._packing
+        return self(variates.normal(key, (count, starts.COUNT, packing.size), packing.dtype))
 
 
 def _impose(U: Potential, given: dict[str, Array], points: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Maximum likelihood, modes, variational inference and gradient estimators."""
