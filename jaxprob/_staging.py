@@ -6,6 +6,7 @@ on every call, which is cheap, and a compiled program is found again by what the
 """
 
 import functools
+import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import Executor, Future
 from typing import Any, NamedTuple
@@ -80,6 +81,10 @@ def call_traced(f: Callable[..., Any], *args: Any) -> Any:
 _call_compiled = jax.jit(Program.__call__)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Compiling(NamedTuple):
     """A function that is being compiled in another thread. Calling it waits for that."""
 
@@ -112,7 +117,7 @@ def _describe_jaxpr(jaxpr: Jaxpr) -> Hashable:
 
     def describe_variables(variables: Any) -> Hashable:
         return tuple(
-            (_describe(np.asarray(v.val)), v.aval)
+            (np.asarray(v.val).tobytes(), v.aval)
             if isinstance(v, Literal)
             else (numbers.setdefault(v, len(numbers)), v.aval)
             for v in variables
@@ -125,7 +130,7 @@ def _describe_jaxpr(jaxpr: Jaxpr) -> Hashable:
         elif equation.primitive.name == "exclude_unused":
             params = {"shortcut": params["shortcut"]}  # and so is the definition
         variables = describe_variables([*equation.invars, *equation.outvars])
-        return equation.primitive, variables, _describe(tuple(params.items()))
+        return equation.primitive, variables, tuple(params), tuple(map(_describe, params.values()))
 
     inputs = describe_variables([*jaxpr.constvars, *jaxpr.invars])
     return inputs, tuple(map(describe_equation, jaxpr.eqns)), describe_variables(jaxpr.outvars)
@@ -133,13 +138,15 @@ def _describe_jaxpr(jaxpr: Jaxpr) -> Hashable:
 
 def _describe(value: Any) -> Hashable:
     """A hashable stand-in that is equal only for equal values."""
+    if value is None or isinstance(value, str | int | np.dtype):
+        return value
     if isinstance(value, ClosedJaxpr):
         return _describe_jaxpr(value.jaxpr), _describe(tuple(value.consts))
     if isinstance(value, Jaxpr):
         return _describe_jaxpr(value)
     if isinstance(value, tuple | list):
         return tuple(map(_describe, value))
-    if is_traced(value):
+    if isinstance(value, jax.core.Tracer):
         return object()
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         with jax.ensure_compile_time_eval():

@@ -1,7 +1,9 @@
 """The bijector onto an interval whose bounds are arrays."""
 
+import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -26,6 +28,10 @@ class ToInterval(Bijector):
         return Interval._unchecked(closed=False, low=self.low, high=self.high)
 
     def forward_and_log_det(self, x: Any) -> tuple[Array, Array]:
+        return self._forward_and_log_det(x)
+
+    @functools.partial(jax.jit, inline=True)  # so that it is traced once, and not for every run
+    def _forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         (has_low, low), (has_high, high) = _finite(self.low), _finite(self.high)
         both, one = has_low & has_high, has_low ^ has_high
         width = jnp.where(both, high - low, 1)

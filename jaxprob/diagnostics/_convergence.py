@@ -7,11 +7,13 @@ Concrete draws are judged by NumPy in float64, which compiles nothing; tracers w
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from jaxprob._arrays import array_module, is_traced, read
+from jaxprob._staging import usable_cores
 from jaxprob.diagnostics._estimators import (
     effective_size,
     normal_scores,
@@ -20,7 +22,7 @@ from jaxprob.diagnostics._estimators import (
 )
 
 _FEWEST_DRAWS = 4
-_BLOCK = 2**20  # numbers handled at once, which bounds the memory for temporaries
+_BLOCK = 2**16  # numbers handled at once, so that the temporaries stay in the cache
 
 
 def rhat(draws: Any) -> Any:
@@ -101,10 +103,13 @@ def per_quantity(statistic: Callable[[Any], Any], draws: Any, outputs: tuple[int
     def of_block(block: Any) -> Any:
         x = xp.array(block, dtype=float, **({"order": "C"} if xp is np else {}))
         judged = (x != x[..., :1]).any((1, 2)) & ~xp.isnan(x).any((1, 2))
-        return xp.where(judged, statistic(x), np.nan)
+        with np.errstate(all="ignore"):
+            return xp.where(judged, statistic(x), np.nan)
 
     quantities = draws.reshape(chains, length, -1).transpose(2, 0, 1)
     count = min(math.ceil(draws.size / _BLOCK), len(quantities)) if xp is np else 1
-    with np.errstate(all="ignore"):
-        results = [of_block(block) for block in xp.array_split(quantities, count)]
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        results = list(
+            (threads.map if count > 1 else map)(of_block, xp.array_split(quantities, count))
+        )
     return xp.concatenate(results, -1).reshape((*outputs, *shape))[()]

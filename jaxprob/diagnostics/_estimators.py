@@ -1,5 +1,6 @@
 """Building blocks on NumPy or JAX arrays of shape (quantity, chain, draw)."""
 
+import functools
 import math
 import statistics
 from typing import Any
@@ -26,14 +27,20 @@ def normal_scores(x: Any) -> Any:
     )
     first = xp.maximum.accumulate(xp.where(starts_tie, place, 0), axis=1)
     last = xp.minimum.accumulate(xp.where(ends_tie, place, count)[:, ::-1], axis=1)[:, ::-1]
-    # Blom's positions, for every rank and every half rank.
-    levels = (np.arange(2 * count - 1) / 2 + 0.625) / (count + 0.25)
-    scores = xp.asarray(list(map(statistics.NormalDist().inv_cdf, levels.tolist())))[first + last]
+    scores = xp.asarray(_blom_scores(count))[first + last]
     if xp is not np:
         return xp.put_along_axis(flat, order, scores, -1, inplace=False).reshape(x.shape)
     unsorted = np.empty_like(scores)
     np.put_along_axis(unsorted, order, scores, -1)
     return unsorted.reshape(x.shape)
+
+
+@functools.lru_cache(maxsize=1)  # every block of a large array asks for the same table
+def _blom_scores(count: int) -> np.ndarray:
+    """For every rank and every half rank. The upper half mirrors the lower."""
+    levels = (np.arange(count) / 2 + 0.625) / (count + 0.25)
+    lower = np.fromiter(map(statistics.NormalDist().inv_cdf, levels.tolist()), float)
+    return np.concatenate([lower, -lower[-2::-1]])
 
 
 def _variances(x: Any) -> tuple[Any, Any]:

@@ -80,6 +80,7 @@ def _replace_by_member(d: "Distribution", x: Array, flags: Array) -> Array:
     return jnp.where(flags, jax.lax.stop_gradient(d.support)._some_member(x).astype(x.dtype), x)
 
 
+@functools.partial(jax.jit, inline=True)
 def keep_inside(d: "Distribution", x: Array) -> Array:
     """Move continuous values that have rounded onto an edge just inside, and keep their slopes."""
     support, fixed = jax.lax.stop_gradient((d.support, x))

@@ -14,7 +14,7 @@ from jaxprob.mcmc._chains import Chains, take_row
 from jaxprob.mcmc._integrator import Info
 from jaxprob.mcmc._noise import Noise
 from jaxprob.mcmc._schedule import Kind, Stage, sampling_stages
-from jaxprob.mcmc._segment import CAPACITY, Chain, History, Task
+from jaxprob.mcmc._segment import CAPACITY, Chain, History, Task, capacity_on_host
 from jaxprob.mcmc._stage import Job, learn, prepare
 from jaxprob.models import starts
 from jaxprob.models.blame import no_start_error
@@ -96,9 +96,10 @@ def drive_from_host(job: Job, status: Status, num_draws: int, pace: "Pace") -> I
     """Yield the status after each stage of warm-up, and each piece of sampling."""
     words = np.asarray(jax.random.key_data(job.key)).tolist()
     (count, size), dtype = status.chains.point.position.shape, status.chains.point.position.dtype
+    room = capacity_on_host(count, size)
 
     def noise(*numbers: int, used: int) -> Noise:
-        return Noise.draw_on_host([*words, *numbers], (count, CAPACITY), used, size, dtype)
+        return Noise.draw_on_host([*words, *numbers], (count, room), used, size, dtype)
 
     for number, stage in list(enumerate(job.stages))[status.stages :]:
         task, chain = prepare(job, status.chains, stage, noise(0, number, used=stage.length))
@@ -114,8 +115,8 @@ def drive_from_host(job: Job, status: Status, num_draws: int, pace: "Pace") -> I
     goal = num_draws * job.thin
     while status.transitions < goal:
         # Noise comes in blocks that are counted from the end of warm-up, wherever a run resumes.
-        block, first = divmod(status.transitions, CAPACITY)
-        stage = Stage(Kind.SAMPLE, min(CAPACITY, goal - block * CAPACITY), job.algorithm.limit)
+        block, first = divmod(status.transitions, room)
+        stage = Stage(Kind.SAMPLE, min(room, goal - block * room), job.algorithm.limit)
         task, chain = prepare(job, status.chains, stage, noise(1, block, used=stage.length))
         for rows in pace.pieces(task._replace(start=np.int32(first)), chain):
             history, length = History.of(rows), rows.shape[1]
@@ -142,8 +143,8 @@ class Pace:
         start = int(task.start)
         while start < task.stop:
             row_seconds = self._step_seconds * (1 if task.probes else self._steps_per_row)
-            count = CAPACITY if self._never_cuts else max(int(_PIECE_SECONDS / row_seconds), 1)
-            stop, began = min(start + count, int(task.stop)), time.perf_counter()
+            count = task.stop if self._never_cuts else max(int(_PIECE_SECONDS / row_seconds), 1)
+            stop, began = int(min(start + count, task.stop)), time.perf_counter()
             rows = self._advance(task._replace(start=np.int32(start), stop=np.int32(stop)), chain)
             history = History.of(rows)
             steps = max(int(history.info.n_steps.sum(1).max()), 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxprob.mcmc._driver import Pace
 from jaxprob.mcmc._noise import Noise
-from jaxprob.mcmc._segment import CAPACITY, Chain, History, Task
+from jaxprob.mcmc._segment import Chain, History, Task, capacity_on_host
 from jaxprob.mcmc._stage import Job
 from jaxprob.mcmc._storage import Contents
 from jaxprob.models.packing import Packing
@@ -20,9 +20,8 @@ def find_difference(job: Job, saved: Contents, pace: Pace) -> str | None:
     if packing != saved.packing:
         return f"the saved unknowns are {_listing(saved.packing)}, and not {_listing(packing)}"
     point, count, dtype = chains.point, len(chains.num_gradients), packing.dtype
-    probes = Noise(
-        np.zeros((count, CAPACITY, packing.size), dtype), np.zeros((count, CAPACITY), np.uint32)
-    )
+    shape = count, capacity_on_host(count, packing.size)
+    probes = Noise(np.zeros((*shape, packing.size), dtype), np.zeros(shape, np.uint32))
     probes.momentum[:, 0] = point.position
     task = Task(np.int32(0), np.int32(1), np.False_, np.True_, np.asarray(0.8, dtype))
     (rows,) = pace.pieces(

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
@@ -16,6 +15,7 @@ from jaxprob._arrays import is_sharded, is_traced
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import take_chains
 from jaxprob.mcmc._density import Density
+from jaxprob.mcmc._noise import Noise
 from jaxprob.mcmc._segment import Chain, Segment, Task
 from jaxprob.mcmc._stage import Job
 
@@ -26,10 +26,6 @@ _CPU_OPTIONS = {"xla_backend_optimization_level": 1}
 
 # From a task and every chain to the rows of their histories.
 Advance = Callable[[Task, Chain], Any]
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _on_cpu() -> bool:
@@ -51,12 +47,15 @@ def _advance_group(
 
 
 def _advance_on_mesh(
-    how: Any, shared_out: NamedSharding, data: Any, task: Task, chains: Chain
+    how: Any, shared_out: NamedSharding, in_batch: bool, data: Any, task: Task, chains: Chain
 ) -> Any:
     """Each part of the mesh takes some chains. XLA divides the work on any sharded data."""
     mesh, spec, whole = shared_out.mesh, shared_out.spec, PartitionSpec()
     advance = functools.partial(_advance_group, how)
-    if axes := _axes_in(shared_out):
+    if (axes := _axes_in(shared_out)) and in_batch:
+        # A trace on a mesh cannot be replayed on a part of it, so XLA divides a batch of chains.
+        advance = functools.partial(_advance_group, (how[0], False, *how[2:]))
+    elif axes:
         advance = jax.shard_map(
             advance,
             mesh=mesh,
@@ -68,8 +67,36 @@ def _advance_on_mesh(
     return advance(data, task, chains)
 
 
-_compiled_for_cpu = jax.jit(_advance_group, static_argnums=0, compiler_options=_CPU_OPTIONS)
-_compiled_for_accelerator = jax.jit(_advance_group, static_argnums=0)
+def _knows_a_mesh(data: Any) -> bool:
+    meshes = jax.sharding.get_abstract_mesh(), *(jax.typeof(x).sharding.mesh for x in data)
+    return not all(mesh.empty for mesh in meshes)
+
+
+def _bundle(task: Task, chains: Chain) -> tuple[Any, list[np.ndarray]]:
+    """The small arrays side by side, a row for each chain. Each argument of a call costs time."""
+    count = len(chains.limit)
+    leaves, structure = jax.tree.flatten((task, chains._replace(noise=None)))
+    columns = [x.reshape(count, -1) if x.ndim else np.full((count, 1), x) for x in leaves]
+    layout = structure, tuple((x.shape[1:], x.dtype) for x in leaves)
+    floats, whole = (
+        [x for x in columns if (x.dtype.kind == "f") == kind] for kind in (True, False)
+    )
+    return layout, [np.concatenate(floats, 1), np.concatenate(whole, 1), *chains.noise]
+
+
+def _advance_bundled(how: Any, layout: Any, data: Any, bundles: list[Any]) -> Any:
+    (structure, kinds), (floats, whole, *noise), leaves = layout, bundles, []
+    rest = {True: floats, False: whole}
+    for shape, dtype in kinds:
+        kind, width = dtype.kind == "f", math.prod(shape)
+        leaves.append(rest[kind][:, :width].reshape(-1, *shape).astype(dtype))
+        rest[kind] = rest[kind][:, width:]
+    task, chains = structure.unflatten(leaves)
+    return _advance_group(how, data, take_chains(task, 0), chains._replace(noise=Noise(*noise)))
+
+
+_compiled_for_cpu = jax.jit(_advance_bundled, static_argnums=(0, 1), compiler_options=_CPU_OPTIONS)
+_compiled_for_accelerator = jax.jit(_advance_bundled, static_argnums=(0, 1))
 
 
 def in_trace(job: Job) -> Advance:
@@ -77,7 +104,9 @@ def in_trace(job: Job) -> Advance:
     how = job.algorithm, _on_cpu(), True, structure
     if job.mesh is None:
         return functools.partial(_advance_group, how, data)
-    return functools.partial(_advance_on_mesh, how, _share_out(job.mesh, data), data)
+    return functools.partial(
+        _advance_on_mesh, how, _share_out(job.mesh, data), _knows_a_mesh(data), data
+    )
 
 
 def from_host(job: Job, threads: Executor) -> Advance:
@@ -94,14 +123,15 @@ def from_host(job: Job, threads: Executor) -> Advance:
         count = len(chains.limit)
         largest = max(count // _MOST_GROUPS, 1) if _on_cpu() else count
         size = max(size for size in range(1, largest + 1) if count % size == 0)
-        groups = [take_chains(chains, slice(i, i + size)) for i in range(0, count, size)]
+        layout, bundles = _bundle(task, chains)
+        groups = [[x[i : i + size] for x in bundles] for i in range(0, count, size)]
         if executable is None:  # here, because JAX's options are local to the calling thread
             program = _compiled_for_cpu if _on_cpu() else _compiled_for_accelerator
-            executable = program.lower(how, data, task, groups[0]).compile()
+            executable = program.lower(how, layout, data, groups[0]).compile()
 
-        def run(group: Chain) -> Any:
+        def run(group: list[np.ndarray]) -> Any:
             with jax.enable_x64(x64):  # as the caller has it, or NumPy's float64 would be cut short
-                return np.asarray(executable(data, task, group))[:, task.start : task.stop]
+                return np.asarray(executable(data, group))[:, task.start : task.stop]
 
         return np.concatenate(list(threads.map(run, groups)))
 
@@ -111,11 +141,14 @@ def from_host(job: Job, threads: Executor) -> Advance:
 def _over_mesh(how: Any, shared_out: NamedSharding, data: list[Any]) -> Advance:
     """Every process gets all the results, and so makes the same choices in warm-up."""
     everywhere = shared_out.update(spec=PartitionSpec())
+    in_batch = _knows_a_mesh(data)
     data = [x if is_sharded(x) else _place(x, everywhere) for x in data]
-    program = jax.jit(_advance_on_mesh, static_argnums=(0, 1), out_shardings=everywhere)
+    program = jax.jit(_advance_on_mesh, static_argnums=(0, 1, 2), out_shardings=everywhere)
 
     def advance(task: Task, chains: Chain) -> Any:
-        rows = program(how, shared_out, data, _place(task, everywhere), _place(chains, shared_out))
+        rows = program(
+            how, shared_out, in_batch, data, _place(task, everywhere), _place(chains, shared_out)
+        )
         return np.asarray(rows)[:, task.start : task.stop]
 
     return advance

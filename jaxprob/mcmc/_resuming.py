@@ -7,17 +7,20 @@ import jax
 import numpy as np
 
 from jaxprob._arrays import as_count, is_traced
+from jaxprob._staging import usable_cores
 from jaxprob.mcmc import _archive, _placement, _storage
 from jaxprob.mcmc._density import Density
 from jaxprob.mcmc._driver import Pace
 from jaxprob.mcmc._identity import find_difference
 from jaxprob.mcmc._run import Run
 from jaxprob.mcmc._session import complete
+from jaxprob.mcmc._sharding import apart_from_the_current_mesh, automatic, with_automatic_axes
 from jaxprob.mcmc._stage import Job
 from jaxprob.mcmc._storage import Contents
 from jaxprob.models.potential import Potential
 
 
+@apart_from_the_current_mesh()
 def load(path: Any, target: Any = None) -> Run:
     """The run that `run.save` or `checkpoint=` wrote to `path`.
 
@@ -47,6 +50,7 @@ def load(path: Any, target: Any = None) -> Run:
     return Run._of_job(job, saved.status, interrupted=bool(saved.interrupted))
 
 
+@apart_from_the_current_mesh()
 def extend(run: Run, num_draws: Any, target: Any, progress: bool | None, mesh: Any) -> Run:
     run._require_single("Extend")
     num_draws, saved = as_count(num_draws, "num_draws"), run._contents()
@@ -70,12 +74,12 @@ def _job_for(saved: Contents, target: Any, source: str, mesh: Any = None) -> Job
         raise ValueError(f"{source} is in float64, so its target needs jax_enable_x64.")
     # A plain function takes the structure and shapes of its argument from the draws.
     example = jax.tree.map(lambda x: np.zeros(x.shape[2:], x.dtype), saved.draws)
-    density = Density.of(Potential.of(target, example))
+    density, mesh = Density.of(Potential.of(with_automatic_axes(target), example)), automatic(mesh)
     _placement.check_mesh(mesh, density, len(chains.num_gradients))
     job = Job(saved.algorithm, density, saved.key, saved.thin, mesh)
     if is_traced(density, chains):
         return job
-    with ThreadPoolExecutor(_placement.usable_cores()) as threads:
+    with ThreadPoolExecutor(usable_cores()) as threads:
         difference = find_difference(job, saved, Pace(_placement.from_host(job, threads), True))
     if difference:
         raise ValueError(

@@ -15,6 +15,7 @@ from jaxprob.mcmc._placement import check_mesh
 from jaxprob.mcmc._run import Run
 from jaxprob.mcmc._schedule import default_warmup, plan_warmup
 from jaxprob.mcmc._session import complete
+from jaxprob.mcmc._sharding import apart_from_the_current_mesh, automatic, with_automatic_axes
 from jaxprob.mcmc._stage import Job
 from jaxprob.models import starts
 from jaxprob.models.init import Candidates, read_init
@@ -50,7 +51,7 @@ def nuts(
         key: A JAX random key. The same key gives the same draws.
         num_draws: How many draws to keep from each chain.
         num_chains: How many chains to run. They share the cores.
-        num_warmup: Transitions for tuning, for each chain. By default 400, and up to 1,000 for a
+        num_warmup: Transitions for tuning, for each chain. By default 300, and up to 1,000 for a
             large dense metric.
         init: Starting values on the model's own scale, for some sites or all, each with the
             site's shape or with one row for each chain. A plain function needs it, for the shapes.
@@ -116,6 +117,7 @@ def hmc(
     return _sample(checked_hmc(num_steps), target, key, *options, progress, checkpoint, mesh)
 
 
+@apart_from_the_current_mesh()
 def _sample(
     algorithm: Algorithm,
     target: Any,
@@ -135,7 +137,7 @@ def _sample(
     num_draws, num_chains = as_count(num_draws, "num_draws"), as_count(num_chains, "num_chains")
     _check_target_accept(target_accept)
     init = starts.values_of(init, key, num_chains)
-    U = Potential.of(target, init)
+    U, mesh = Potential.of(with_automatic_axes(target), init), automatic(mesh)
     U._require_unknowns()
     density = Density.of(U)
     check_mesh(mesh, density, num_chains)

@@ -40,8 +40,8 @@ _SHORTEST_SETTLING = 20
 
 
 def default_warmup(form: Form, num_chains: int) -> int:
-    """400 draws, or more if that gives a whole matrix too few draws for each dimension."""
-    return int(np.clip(20 * form.size // num_chains, 400, 1000)) if form.learns_matrices else 400
+    """300 draws, or more if that gives a whole matrix too few draws for each dimension."""
+    return int(np.clip(20 * form.size // num_chains, 300, 1000)) if form.learns_matrices else 300
 
 
 def plan_warmup(algorithm: Algorithm, num_warmup: int) -> tuple[Stage, ...]:

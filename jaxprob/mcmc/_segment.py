@@ -19,8 +19,13 @@ from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._noise import Noise, uniform
 from jaxprob.mcmc._step_size import Tuner
 
-CAPACITY = 100  # transitions in one segment, at most
+CAPACITY = 100  # transitions for which every segment has room
 _SCALARS = 2 + len(Info._fields) + len(Tuner._fields)
+
+
+def capacity_on_host(num_chains: int, size: int) -> int:
+    """More room where it costs little, since a small model spends much of its time on calls."""
+    return 5 * CAPACITY if num_chains * size <= 128 else CAPACITY
 
 
 class Chain(NamedTuple):
@@ -107,7 +112,7 @@ class Segment(NamedTuple):
             moved, scratch = self.algorithm.advance(self._dynamics, state, scratch)
             point, info = select(chain.limit > 0, self.algorithm.finish(moved), idle)
             done = self._conclude(point, info, tuner)
-            rows = _write(rows, done, jnp.where(i < stop, i, CAPACITY))
+            rows = _write(rows, done, jnp.where(i < stop, i, len(rows) - 1))
             following = jnp.minimum(i + 1, stop)
             fresh = following, self._begin(following, done.point, done.tuner), done.tuner
             return (
@@ -128,7 +133,9 @@ class Segment(NamedTuple):
 
     def _memory(self) -> tuple[Any, Array]:
         position = self.chain.point.position
-        rows = jnp.zeros((CAPACITY + 1, 2 * position.size + _SCALARS), position.dtype)
+        rows = jnp.zeros(
+            (len(self.chain.noise.seed) + 1, 2 * position.size + _SCALARS), position.dtype
+        )
         return self.algorithm.scratch(position), rows
 
     def _begin(self, i: Any, point: Point, tuner: Tuner) -> Any:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxprob._arrays import is_inside_trace, is_traced
-from jaxprob._staging import compile_ahead
+from jaxprob._staging import compile_ahead, usable_cores
 from jaxprob.mcmc import _placement
 from jaxprob.mcmc._checkpoint import Checkpoint
 from jaxprob.mcmc._driver import Pace, Status, drive_from_host, drive_in_trace
@@ -35,7 +35,7 @@ def complete(
             raise ValueError("checkpoint= writes a file, so it cannot be used under jit or vmap.")
         return Run._of_job(job, drive_in_trace(job, status, num_draws))
 
-    threads = ThreadPoolExecutor(_placement.usable_cores())
+    threads = ThreadPoolExecutor(usable_cores())
     try:
         constrain = compile_ahead(threads, constrain_all, U, positions)
         require_room(positions, constrain.output)
@@ -51,7 +51,7 @@ def complete(
     if checkpoint is not None and is_whole:
         checkpoint.write(status, run)
     for message in run.warnings:
-        warnings.warn(message, stacklevel=4)
+        warnings.warn(message, stacklevel=5)
     return run
 
 

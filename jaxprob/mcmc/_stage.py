@@ -19,7 +19,7 @@ from jaxprob.mcmc._density import Density
 from jaxprob.mcmc._form import Form
 from jaxprob.mcmc._noise import Noise
 from jaxprob.mcmc._schedule import Kind, Stage
-from jaxprob.mcmc._segment import CAPACITY, Chain, History, Task
+from jaxprob.mcmc._segment import Chain, History, Task
 
 
 class Job(NamedTuple):
@@ -41,7 +41,7 @@ def prepare(job: Job, chains: Chains, stage: Stage, noise: Noise) -> tuple[Task,
     xp, normals, packing = array_module(noise), noise.momentum, job.density.potential._packing
 
     def padded(points: Any) -> Any:
-        return xp.pad(points, [(0, 0), (0, CAPACITY - points.shape[1]), (0, 0)])
+        return xp.pad(points, [(0, 0), (0, normals.shape[1] - points.shape[1]), (0, 0)])
 
     find_probes = {
         Kind.START: lambda: padded(job.candidates(normals)),

@@ -17,7 +17,6 @@ _LEAST_ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
 _MOST_SATURATED = 0.05
 _LEAST_ENERGY_FRACTION = 0.3
 _MOST_NAMED = 5
-_EPISODE = 10  # divergences this many draws apart, or fewer, count as one
 _NON_CENTRED = "write hierarchical sites non-centred, as loc + scale * z with z ~ Normal(0, 1)"
 
 
@@ -99,14 +98,13 @@ def _describe_stop(run: "Run") -> str:
 def _divergences(run: "Run") -> Iterator[str]:
     diverging = run.stats["diverging"]
     if diverging.any():
-        # A chain that is caught diverges again and again, wherever its other sites happen to be.
-        so_far = np.pad(diverging.cumsum(1), [(0, 0), (_EPISODE + 1, 0)])
-        onsets = diverging & (so_far[:, _EPISODE:-1] == so_far[:, : -_EPISODE - 1])
+        # A few divergences fall anywhere by chance. Near misses are many, and have the same cause.
+        errors = np.log(np.nan_to_num(run.stats["max_energy_error"], nan=np.inf).clip(0.01, 10))
         can_adapt = isinstance(run._algorithm, Nuts) and not run._algorithm.adaptive_steps
         yield (
             f"{diverging.sum()} of {diverging.size} transitions diverged, so the draws may miss a"
             f" region of high curvature. The divergences depend most on"
-            f" {_sites_that_go_with(run, onsets)}. Try {'adaptive_steps=True, or ' * can_adapt}a"
+            f" {_sites_that_go_with(run, errors)}. Try {'adaptive_steps=True, or ' * can_adapt}a"
             f" higher target_accept, such as 0.95, or {_NON_CENTRED}."
         )
 

@@ -62,6 +62,7 @@ def main(folder, port=None, process=None):
         check(jp.nuts(posterior(both), key, mesh=both, **options))
     with jax.set_mesh(both):
         check(jp.nuts(posterior(both), key, **options))
+        check(jp.nuts(posterior(), key, mesh=both, **options))
     check(jax.jit(lambda key: jp.nuts(posterior(), key, mesh=chains, **options))(key))
     np.testing.assert_raises_regex(
         ValueError, "multiple of 4", jp.nuts, posterior(), key, mesh=chains, num_chains=3

@@ -32,7 +32,7 @@ def posterior(last=5.9, prior=5):
 
 
 def sample(target=None, key=KEY, **options):
-    return quietly(jp.nuts, target or posterior(), key, **{"num_draws": 130, "thin": 3} | options)
+    return quietly(jp.nuts, target or posterior(), key, **{"num_draws": 130, "thin": 9} | options)
 
 
 def assert_same(run, other):
@@ -165,7 +165,8 @@ def test_ctrl_c_keeps_the_finished_draws(monkeypatch, tmp_path):
     refuses(path, "no draws yet", lambda: jp.load(path))
     press_ctrl_c(monkeypatch, lambda status: status.transitions >= 200)
     part = sample(checkpoint=path)
-    assert "interrupted" in part.warnings[0] and 66 <= (count := part.draws["fit"].shape[1]) < 130
+    count = part.draws["fit"].shape[1]
+    assert "interrupted" in part.warnings[0] and 22 <= count < 130
     assert_same(jp.load(path, posterior()), part)
     assert_same(quietly(part.extend, 130 - count), whole)
     assert_same(sample(checkpoint=path), whole)
@@ -196,7 +197,7 @@ sample(checkpoint=sys.argv[1])
 def test_a_run_that_is_killed_again_and_again_gives_the_same_draws(tmp_path):
     """In early warm-up, in the middle of a write in late warm-up, and while it samples."""
     path, root, reached = tmp_path / "chains.zip", pathlib.Path(__file__).parents[2], []
-    for moment in ("replace", "3"), ("fsync", "13"), ("replace", "6"):
+    for moment in ("replace", "3"), ("fsync", "13"), ("replace", "5"):
         command = [sys.executable, "-c", DYING, path, *moment]
         assert subprocess.run(command, cwd=root, timeout=120).returncode == -signal.SIGKILL
         with zipfile.ZipFile(path) as archive:

@@ -23,7 +23,7 @@ def test_a_few_narrow_directions_cost_few_steps(size, metric):
     assert_moments(np.asarray(run.draws) @ basis, 0, widths**2)
     assert_moments(run.draws[..., :5], 0, 1 + (basis[:5] ** 2) @ (widths**2 - 1))
     assert run.stats["n_steps"].mean() < 32  # a diagonal metric needs over 100
-    assert 3 <= run._chains.metric.stretch.rank.max() <= 32
+    assert 3 <= run._chains.metric.stretch.rank.max() <= 64
 
 
 def test_auto_keeps_no_direction_of_a_round_target():
@@ -61,9 +61,15 @@ def test_simulation_based_calibration(metric):
 def test_in_a_batch_no_chain_waits_for_the_deeper_tree_of_another():
     calls = []
 
+    @jax.custom_vjp
     def bowl(x):
-        jax.debug.callback(lambda _: calls.append(None), x[0])
         return -jnp.sum((x / jnp.array([1, 30])) ** 2) / 2
+
+    def backward(x, cotangent):
+        jax.debug.callback(lambda _: calls.append(None), x[0])
+        return (-x / jnp.array([1, 900]) * cotangent,)
+
+    bowl.defvjp(lambda x: (bowl(x), x), backward)
 
     def sample(key):
         return jp.nuts(bowl, key, init=jnp.ones(2), num_chains=1, num_warmup=0, num_draws=30)

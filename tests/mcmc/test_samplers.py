@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxprob as jp
-from jaxprob.mcmc import _placement
+from jaxprob.mcmc import _placement, _session
 from tests.helpers import (
     KEY,
     assert_mean,
@@ -122,7 +122,7 @@ def test_every_gradient_is_counted_and_appears_once_in_one_program():
 
 def test_the_draws_depend_on_the_key_and_not_on_the_cores(monkeypatch):
     first = jp.nuts(posterior(), KEY).draws["beta"]
-    monkeypatch.setattr(_placement, "usable_cores", lambda: 1)
+    monkeypatch.setattr(_session, "usable_cores", lambda: 1)
     assert_array_equal(jp.nuts(posterior(), jax.random.PRNGKey(0)).draws["beta"], first)
     assert not np.any(jp.nuts(posterior(), jax.random.key(1)).draws["beta"] == first)
     assert not np.any(first[0] == first[1])
@@ -201,7 +201,7 @@ def test_progress_is_shown_only_when_asked_or_in_a_terminal(capsys):
     jp.nuts(posterior(), KEY)
     assert capsys.readouterr() == ("", "")
     jp.nuts(posterior(), KEY, progress=True)
-    assert "1,400 of 1,400" in capsys.readouterr().err
+    assert "1,300 of 1,300" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
