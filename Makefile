@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint notebooks docs package bench
 
 demo: $(VENV)/.installed-core
 	$(BIN)/python examples/eight_schools.py
@@ -16,10 +16,25 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+notebooks: $(VENV)/.installed-notebooks
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --timeout=300 $(if $(SAVE),--inplace) notebooks/*.ipynb
+
+docs: $(VENV)/.installed-docs
+	$(BIN)/python docs/reference.py build/reference
+
+package: $(VENV)/.installed-docs
+	$(BIN)/python -m build --outdir dist .
+
 bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/exclude_unused.py
 	$(BIN)/python benchmarks/log_prob.py
+	$(BIN)/python benchmarks/variates.py
+	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/race.py $(or $(DATA),$(error Set DATA: see docs/benchmarks.md))
+	$(BIN)/python benchmarks/fitting.py gammas
+	$(BIN)/python benchmarks/fitting.py accuracy $(DATA)
+	$(BIN)/python benchmarks/fitting.py race $(DATA)
+	$(BIN)/python benchmarks/overheads.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -10,13 +10,19 @@ import numpy as np
 CHAINS, DRAWS = 4, 1000
 
 
+def as_jaxprob(model, x, y):
+    import jaxprob as jp
+
+    prior = jp.model(lambda site, x: model(jp, site, x))(x)
+    return jp.condition(prior, {} if y is None else {"y": y})
+
+
 def jaxprob(model, x, y):
     import jax
 
     import jaxprob as jp
 
-    prior = jp.model(lambda site, x: model(jp, site, x))(x)
-    posterior = jp.condition(prior, {} if y is None else {"y": y})
+    posterior = as_jaxprob(model, x, y)
 
     def sample(seed):
         run = jp.nuts(posterior, jax.random.key(seed), num_draws=DRAWS, num_chains=CHAINS)

@@ -52,7 +52,7 @@ CASES = {  # the model, its size, the chains and the cores
 def measure(library, name, size, chains, cores):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     import jax
-    from libraries import as_numpyro
+    from libraries import as_jaxprob, as_numpyro
 
     import jaxprob as jp
 
@@ -61,7 +61,7 @@ def measure(library, name, size, chains, cores):
         jax.config.update("jax_num_cpu_devices", chains)
     start, key = time.perf_counter(), jax.random.key(0)
     if library == "jaxprob":
-        posterior = jp.condition(jp.model(lambda site, x: model(jp, site, x))(x), y=y)
+        posterior = as_jaxprob(model, x, y)
         draws = jp.nuts(posterior, key, num_draws=DRAWS, num_warmup=WARMUP, num_chains=chains).draws
     else:
         from numpyro.infer import MCMC, NUTS

@@ -1,4 +1,4 @@
-"""Distributions, models and samplers for JAX, as pure functions over pytrees.
+"""Distributions, models, samplers and fitting for JAX, as pure functions over pytrees.
 
 The public names are listed in `__init__.pyi`, where editors and type checkers read them too. Each
 is imported when it is first used, so that a program pays only for the families that it needs.

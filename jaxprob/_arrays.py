@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob import _columns
+
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
 
@@ -63,29 +65,10 @@ def read(value: Any, name: str) -> Any:
     """`value` as a NumPy or JAX array of real numbers, with any kind of gap as NaN."""
     if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
-    array = value if isinstance(value, jax.Array) else _read_on_host(value, name)
+    array = value if isinstance(value, jax.Array) else _columns.to_numpy(value, name)
     if not (is_float(array) or jnp.issubdtype(array.dtype, jnp.integer) or array.dtype == bool):
-        raise _not_numbers(value, name)
+        raise _columns.not_numbers(value, name)
     return array
-
-
-def _read_on_host(value: Any, name: str) -> np.ndarray:
-    if np.ma.is_masked(value):
-        return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} must be a rectangular array, but its rows differ.") from error
-    if array.dtype != object:
-        return array
-    items = [np.nan if item is None or repr(item) == "<NA>" else item for item in array.flat]
-    if value is None or not all(isinstance(item, numbers.Real | np.bool_) for item in items):
-        raise _not_numbers(value, name)
-    return np.array(items, float).reshape(array.shape)
-
-
-def _not_numbers(value: Any, name: str) -> TypeError:
-    return TypeError(f"{name} must be a real number or an array of them, but is {value!r:.80}.")
 
 
 def insists_on_dtype(value: Any) -> bool:

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import JaxprEqn
 
-from jaxprob._jaxprs import CALLS, bind, interpret
+from jaxprob._jaxprs import BODIES, bind, interpret
 
-_INLINED = CALLS | dict.fromkeys(["custom_jvp_call", "custom_vjp_call"], "call_jaxpr")
 COSTLY = (
     *("atan2", "cos", "exp", "expm1", "log", "log1p", "logistic", "pow", "sin", "tan", "tanh"),
     *("bessel_i0e", "bessel_i1e", "digamma", "erf", "erf_inv", "erfc", "igamma", "lgamma"),
@@ -40,7 +39,7 @@ def hoist(jaxpr: Any, constants: Sequence[Any], *fixed: Any) -> Callable[..., li
         numbers = itertools.count()
 
         def apply(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
-            if (name := _INLINED.get(equation.primitive.name)) is not None:
+            if (name := BODIES.get(equation.primitive.name)) is not None:
                 return interpret(equation.params[name], inputs, apply, _given)
             return act(next(numbers), equation, inputs)
 

@@ -14,6 +14,8 @@ T = TypeVar("T")
 CALLS = {"jit": "jaxpr", "remat2": "jaxpr"} | dict.fromkeys(
     ["call", "closed_call", "eval_jaxpr"], "call_jaxpr"
 )
+# With those that also carry a derivative rule, for a reader that needs only values.
+BODIES = CALLS | dict.fromkeys(["custom_jvp_call", "custom_vjp_call"], "call_jaxpr")
 
 # Those that copy elements from place to place, wherever their integer operands and parameters say.
 MOVES = (

@@ -6,6 +6,8 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
+from jaxprob._display import brief
+
 # Fields of these types decide shapes and branches, so they cannot be traced.
 _STATIC_TYPES = (int, bool, str, "int", "bool", "str")
 
@@ -44,8 +46,12 @@ class Pytree:
         return type(self)(**current | changes)
 
     def __repr__(self) -> str:
+        return self._brief()
+
+    def _brief(self) -> str:
+        """How it shows as a part of something else."""
         shown = (
-            f"{field.name}={vars(self)[field.name]!r}"
+            f"{field.name}={brief(vars(self)[field.name])}"
             for field in self._fields()
             if not field.name.startswith("_") and vars(self)[field.name] is not None
         )

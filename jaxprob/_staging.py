@@ -74,8 +74,20 @@ def stage(f: Callable[..., Any], *args: Any) -> Program:
 
 def call_traced(f: Callable[..., Any], *args: Any) -> Any:
     """`f(*args)`, with `f` seeing tracers however it is called, as if under `jit`."""
-    program = stage(f, *args)
-    return program(*args) if is_traced(program, args) else _call_compiled(program, *args)
+    return traced_once(f)(*args)
+
+
+def traced_once(f: Callable[..., Any]) -> Callable[..., Any]:
+    """`call_traced`, for a loop whose arguments keep their shapes: only the first call traces."""
+    staged: list[Program] = []
+
+    def call(*args: Any) -> Any:
+        if not staged:
+            staged.append(stage(f, *args))
+        (program,) = staged
+        return program(*args) if is_traced(program, args) else _call_compiled(program, *args)
+
+    return call
 
 
 _call_compiled = jax.jit(Program.__call__)
@@ -98,7 +110,7 @@ class Compiling(NamedTuple):
 
 def compile_ahead(threads: Executor, f: Callable[..., Any], *args: Any) -> Compiling:
     """It is traced here, where the caller's JAX options hold."""
-    program = stage(f, *args)
+    program = f if isinstance(f, Program) else stage(f, *args)
     lowered = _call_compiled.lower(program, *args)
     return Compiling(program, threads.submit(lowered.compile), lowered.out_info)
 

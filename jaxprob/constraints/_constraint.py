@@ -64,7 +64,7 @@ class Constraint(Parametrised):
         """What a member is, in words that follow "must be"."""
         return f"in the set {type(self).__name__}"
 
-    def __repr__(self) -> str:
+    def _brief(self) -> str:
         return f"<constraint: {self}>"
 
     def __eq__(self, other: object) -> bool:

@@ -44,6 +44,10 @@ def users_line(frames: list[Location]) -> Location | None:
     return next(own, foreign[0] if foreign else None)
 
 
+def line_of(equation: JaxprEqn) -> Location | None:
+    return users_line(_frames(equation))
+
+
 def number_of(equation: JaxprEqn) -> int | None:
     found = re.findall(r"label(\d+)", str(equation.source_info.name_stack))
     return int(found[-1]) if found else None

@@ -213,6 +213,18 @@ class Distribution(Parametrised):
         """KL(p || self), or `NotImplemented`: the same, for when p's class is not yours."""
         return NotImplemented
 
+    def __repr__(self) -> str:
+        try:
+            shapes = {"batch_shape": self.batch_shape, "event_shape": self.event_shape}
+        except (AttributeError, IndexError, TypeError, ValueError):  # its leaves are no arrays
+            shapes = {}
+        shown = (f"{name}={shape}" for name, shape in shapes.items() if shape)
+        return " ".join([self._brief(), *shown])
+
+    def _from_moments(self, mean: Array, sd: Array, skewness: Array) -> dict[str, Array]:
+        """Parameters for a fit to start from, in a family whose likelihood has a trap."""
+        return {}
+
     def _either_tail(self, x: Array, upper: Array) -> Array:
         return jnp.where(upper, self.log_sf(x), self.log_cdf(x))
 

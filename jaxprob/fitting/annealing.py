@@ -1,84 +1,101 @@
 """The loop of a stochastic optimiser, which halves its steps whenever they stop going anywhere."""
 
+import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxprob._arrays import array_module, is_traced
+from jaxprob._progress import Bar
+from jaxprob.fitting import loops
 from jaxprob.fitting.minibatches import Minibatches
 
-_HALVINGS = 5
+_LEVELS = 6
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 40, 2000
 
 
 class Move(NamedTuple):
     state: Any
-    params: Array  # flat, to be averaged
-    slope: Array  # flat: what drove this step
-    log_weights: Array  # of its draws
+    params: Any  # to be averaged
+    slope: Any  # what drove this step, for each of those
+    log_weights: Any  # of its draws
+
+
+# From a state, the step's number, the share of its full size that it takes, and the batch's row.
+Step = Callable[[Any, Any, Any, Any], Move]
+
+
+class Place(NamedTuple):
+    """Where a fit stands between two windows of steps."""
+
+    state: Any
+    average: Any  # of the parameters over the last window
+    steps: Any = np.int32(0)
+    row: Any = np.uint32(0)
+    level: Any = np.int32(0)  # how often the steps have been halved
 
 
 class Trail(NamedTuple):
-    state: Any
-    average: Array  # of the parameters over the last window
-    elbo: Array  # at each step. Past the last, it repeats the last window's mean
-    steps: Array
-    converged: Array
+    place: Place
+    elbo: Any  # at each step, and 0 past the last
+    converged: Any
 
 
-# From a state, a key, the share of its full size that the step takes, and the batch's first row.
-Step = Callable[[Any, Array, Array, Array], Move]
+class Schedule(NamedTuple):
+    batches: Minibatches
+    max_steps: int
 
+    @property
+    def window(self) -> int:
+        epochs = math.ceil(_SHORTEST_WINDOW / self.batches.epoch)
+        return min(epochs * self.batches.epoch, _LONGEST_WINDOW, self.max_steps)
 
-def anneal(
-    step: Step, state: Any, params: Array, key: Array, batches: Minibatches, max_steps: int
-) -> Trail:
-    """`params` gives the shape and dtype of a move's."""
-    epochs = -(-_SHORTEST_WINDOW // batches.epoch)
-    window = min(epochs * batches.epoch, _LONGEST_WINDOW, max_steps)
-    halvings = _HALVINGS + int(np.log2(batches.epoch) // 2)  # minibatches add noise to quell
+    @property
+    def levels(self) -> int:
+        return _LEVELS + int(math.log2(self.batches.epoch) // 2)  # minibatches add noise to quell
 
-    def one_step(share: Array, carry: tuple[Any, ...], key: Array) -> tuple[tuple[Any, ...], Array]:
-        state, row, totals = carry
-        move = step(state, key, share, row)
-        news = move.params - totals[0], move.slope, move.slope**2, move.log_weights.var()
-        totals = totals[0], *jax.tree.map(jnp.add, totals[1:], news)
-        return (move.state, batches.after(row), totals), move.log_weights.mean().astype(
-            params.dtype
-        )
+    def anneal(self, advance: Callable[[Place], Any], start: Place, dtype: Any, bar: Bar) -> Trail:
+        """`advance` is `run_window` with its step, compiled or not."""
 
-    def one_window(carry: tuple[Trail, Array, Array]) -> tuple[Trail, Array, Array]:
-        trail, row, level = carry
-        share, keys = (
-            0.5 ** level.astype(params.dtype),
-            jax.random.split(jax.random.fold_in(key, trail.steps), window),
-        )
-        blank = jax.eval_shape(step, trail.state, key, share, row)
-        slope, spread = jnp.zeros_like(blank.slope), jnp.zeros((), blank.log_weights.dtype)
-        start = trail.state, row, (trail.average, jnp.zeros_like(params), slope, slope, spread)
-        (state, row, totals), elbo = jax.lax.scan(lambda c, k: one_step(share, c, k), start, keys)
-        origin, moved, drift, squares, spread = totals
+        def one_window(trail: Trail) -> Trail:
+            place, elbo = advance(trail.place)
+            steps, level, elbo = loops.on_host((place.steps, place.level, elbo))
+            if not is_traced(elbo):
+                bar.show(
+                    "Fitting", int(level), self.levels, f"step {steps}, ELBO {elbo.mean():.1f}"
+                )
+            history = loops.write_at(trail.elbo, elbo.astype(dtype), steps - self.window)
+            return Trail(place._replace(steps=steps, level=level), history, level >= self.levels)
+
+        def goes_on(trail: Trail) -> Any:
+            return ~trail.converged & (trail.place.steps + self.window <= self.max_steps)
+
+        blank = Trail(start, np.zeros(self.max_steps, dtype), np.False_)
+        return loops.repeat_while(goes_on, one_window, blank)
+
+    def run_window(self, step: Step, place: Place) -> tuple[Place, Any]:
+        """With the ELBO's estimate at each step."""
+        xp, origin = array_module(place), place.average
+        share = (0.5**place.level).astype(jax.tree.leaves(origin)[0].dtype)
+
+        def one_step(carry: tuple[Any, ...], number: Any) -> tuple[tuple[Any, ...], Any]:
+            state, row, totals = carry
+            move = step(state, place.steps + number, share, row)
+            moved = jax.tree.map(operator.sub, move.params, origin)  # small, so it sums accurately
+            news = moved, move.slope, jax.tree.map(xp.square, move.slope)
+            carry = move.state, self.batches.after(row), jax.tree.map(operator.add, totals, news)
+            return carry, move.log_weights
+
+        start = place.state, place.row, (jax.tree.map(xp.zeros_like, origin),) * 3
+        (state, row, (moved, *slopes)), log_weights = loops.scan(one_step, start, self.window)
+        drift, squares = (xp.concatenate([x.ravel() for x in jax.tree.leaves(s)]) for s in slopes)
         # A slope that is only noise sums to about the root of its summed squares, or less.
-        ratios = drift**2 / jnp.where(squares > 0, squares, 1)
-        is_at_rest = (ratios.mean() < 1.5) & (ratios.max() < 4 + 2 * np.log(ratios.size))
-        is_exact = spread / window < 1e-4  # equal weights mean that the guide is the posterior
-        level += (is_at_rest | is_exact) & jnp.isfinite(elbo).any()
-        history = jax.lax.dynamic_update_slice_in_dim(trail.elbo, elbo, trail.steps, 0)
-        return (
-            Trail(state, origin + moved / window, history, trail.steps + window, level > halvings),
-            row,
-            level,
-        )
-
-    def goes_on(carry: tuple[Trail, Array, Array]) -> Array:
-        return ~carry[0].converged & (carry[0].steps + window <= max_steps)
-
-    blank = Trail(
-        state, params, jnp.zeros(max_steps, params.dtype), jnp.int32(0), jnp.asarray(False)
-    )
-    trail, *_ = jax.lax.while_loop(goes_on, one_window, (blank, jnp.uint32(0), jnp.int32(0)))
-    last = jax.lax.dynamic_slice_in_dim(trail.elbo, trail.steps - window, window).mean()
-    return trail._replace(elbo=jnp.where(jnp.arange(max_steps) < trail.steps, trail.elbo, last))
+        ratios = drift**2 / xp.where(squares > 0, squares, 1)
+        is_at_rest = (ratios.mean() < 1.5) & (ratios.max() < 4 + 2 * math.log(ratios.size))
+        is_exact = log_weights.var() < 1e-4  # equal weights mean that the guide is the posterior
+        level = place.level + ((is_at_rest | is_exact) & xp.isfinite(log_weights).any())
+        average = jax.tree.map(lambda x, total: x + total / self.window, origin, moved)
+        return Place(state, average, place.steps + self.window, row, level), log_weights.mean(-1)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob._arrays import Shape, as_key, as_shape
+from jaxprob._display import brief
 from jaxprob._staging import call_traced
 from jaxprob.constraints import real
 from jaxprob.distributions.distribution import Distribution
@@ -90,7 +91,11 @@ class Approximation(Judged, Distribution, guarded=False):
         return self._by_site(self._gaussian.variance())
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self._potential.model!r}>"
+        return self._brief()
+
+    def _brief(self) -> str:
+        about = f"{self._potential.model._title}, converged={brief(self.converged)}"
+        return f"<{type(self).__name__} of {about}>"
 
     def _as_init(self, key: Array, num_chains: int) -> Any:
         if self._potential._naming.is_for_function:  # whose init gives the shapes of one value

@@ -64,8 +64,8 @@ def expectation(
             return call_traced(lambda: _by_summing(evaluate, outcomes, int(total)))
         if estimator == "exact":
             raise ValueError(
-                f'estimator="exact" sums over at most {_MOST_SUMMED:,} joint outcomes, from supports'
-                f" that are not traced, but here there are {total:,}. Use another estimator."
+                f'estimator="exact" sums over at most {_MOST_SUMMED:,} joint outcomes, from'
+                f" supports that are not traced, but here there are {total:,}. Use another one."
             )
 
     def one(key: Array) -> tuple[Any, Array]:
@@ -84,7 +84,8 @@ def expectation(
 
 def _by_summing(evaluate: Callable[[Any], Any], outcomes: list[Outcomes], total: int) -> Any:
     def term(number: Array) -> Any:
-        draws, weight = [], jnp.asarray(1.0)
+        draws: list[Array] = []
+        weight = jnp.asarray(1.0)
         for own in outcomes:
             x, probability = own.at(number % own.total)
             draws, weight, number = [*draws, x], weight * probability, number // own.total

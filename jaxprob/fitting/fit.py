@@ -157,7 +157,7 @@ def _check_data(d: Distribution, data: Observation, weights: Array, fixed: Any) 
     if is_traced(data, weights):
         return
     values = np.asarray(data.exact_values)
-    used = edges.with_event_axes(np.asarray(weights) > 0, len(d.event_shape))
+    used = (np.asarray(weights) > 0)[(..., *[None] * len(d.event_shape))]
     if not (used & ~np.isnan(values if isinstance(data, Missing) else 0 * used)).any():
         raise ValueError(f"data is all gaps or has no weight, so it says nothing about {name}.")
 

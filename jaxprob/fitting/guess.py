@@ -12,13 +12,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob.constraints import Constraint
-from jaxprob.fitting.parameters import map_free
+from jaxprob.fitting.parameters import map_free, to_unconstrained
 
 
 def guess(
     start: Any, params: dict[str, Array], x: Array, used: Array, terms: Callable[[Any], Array]
 ) -> dict[str, Array]:
     """`terms` gives the weighted log densities for such `params`, and `used` flags x's elements."""
+    if own := _ask_the_family(start, x, used):
+        return {path: own[path] for path in params}
     statistics, sets = _statistics(x, used), {}
 
     def note(path: str, value: Array, constraint: Constraint) -> Array:
@@ -55,6 +57,16 @@ def guess(
         return moved(params, jnp.where(finite == finite.max(), totals, -jnp.inf).argmax())
 
     return jax.lax.fori_loop(0, min(len(sets) + 1, 6), improve, params)
+
+
+def _ask_the_family(d: Any, x: Array, used: Array) -> dict[str, Array]:
+    rows = tuple(range(x.ndim - len(d._draw_shape(()))))
+    mean, sd = x.mean(rows, where=used), x.std(rows, where=used)
+    values = d._from_moments(mean, sd, (((x - mean) / sd) ** 3).mean(rows, where=used))
+    for name, value in values.items():
+        shared = tuple(axis for axis, size in enumerate(getattr(d, name).shape) if size == 1)
+        values[name] = value.mean(shared, keepdims=True)
+    return to_unconstrained(d._with(**values)) if values else {}
 
 
 def _statistics(x: Array, used: Array) -> Array:

@@ -44,13 +44,11 @@ class Minibatches(NamedTuple):
             jax.eval_shape(lambda: part.update(probe.take(model, jnp.asarray(0))._outline().sites))
         except (TypeError, ValueError) as error:
             local = [n for n, x in whole.items() if x.kind == "unknown" and x.shape[:1] == (rows,)]
-            raise (
-                _per_row(local[0])
-                if local
-                else ValueError(
-                    f"subsample must name every argument and observation that has rows, but with only"
-                    f" {list(names)} cut down, the model fails: {error}"
-                )
+            if local:
+                raise _per_row(local[0]) from error
+            raise ValueError(
+                "subsample must name every argument and observation that has rows, but with only"
+                f" {list(names)} cut down, the model fails: {error}"
             ) from error
         changed = [name for name, info in whole.items() if info.shape != part[name].shape]
         for name in (name for name in changed if whole[name].kind == "unknown"):
@@ -84,6 +82,8 @@ class Minibatches(NamedTuple):
 
     def after(self, first: Array) -> Array:
         """Where the next batch starts."""
+        if not self.names:
+            return first
         return (first + np.uint32(self.size * self._stride % self.rows)) % np.uint32(self.rows)
 
     @property

@@ -12,7 +12,8 @@ from jaxprob._pytree import Pytree
 from jaxprob._staging import call_traced
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.fitting.approximation import Approximation
-from jaxprob.fitting.minimize import Minimum, best_of, check_optimizer, gradient_and_hessian
+from jaxprob.fitting.lbfgs import gradient_and_hessian
+from jaxprob.fitting.minimize import Minimum, best_of, check_optimizer
 from jaxprob.fitting.results import Judged, flagged, problems_of
 from jaxprob.models import starts
 from jaxprob.models.blame import no_start_error
@@ -46,7 +47,7 @@ class Mode(Judged, Pytree):
         return self.values
 
 
-class LaplaceApproximation(Approximation):
+class LaplaceApproximation(Approximation, guarded=False):
     """What `jp.laplace` returns. `log_evidence` is its estimate of log p(data)."""
 
     log_evidence: Array
@@ -147,9 +148,12 @@ def _climb(
         def loss(z: dict[str, Array]) -> Array:
             return -add_terms(U._terms(z, jacobian))
 
-        points = candidates.draw(key, count)
+        # The first start is the best of many, one all but 0: with covariates of 1e4, any other
+        # coefficient overflows. The others are left to chance, so as to find other modes.
+        points = candidates.draw(key, count, with_zero=True)
         scores = jax.lax.map(lambda x: -loss(packing.unpack(x)), points.reshape(-1, packing.size))
-        chosen = points[jnp.arange(count), starts.choose(scores.reshape(count, -1))[0]]
+        scores = jnp.where(jnp.isfinite(scores), scores, -jnp.inf).reshape(count, -1)
+        chosen = points[jnp.arange(count), starts.choose(scores)[0].at[0].set(scores[0].argmax())]
         return conclude(U, best_of(loss, packing.unpack(chosen), optimizer, max_steps)), points[0]
 
     result, tried = call_traced(run, candidates, key)

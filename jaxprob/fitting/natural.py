@@ -3,97 +3,148 @@
 In the guide's own whitened coordinates, the gradient at a draw plus the draw itself is 0 if the
 guide is the posterior. The mean of that residual moves the guide, and its covariance with the draws
 reshapes it. Nothing depends on the posterior's scales or correlations (Lin, Nielsen, Khan and
-Schmidt, 2021).
+Schmidt, 2021). The arrays here are NumPy's or JAX's.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
 
+from jaxprob._arrays import array_module
+from jaxprob.distributions.multivariate.covariance import invert_lower
 from jaxprob.fitting.annealing import Move
 from jaxprob.models import starts
-from jaxprob.random import variates
 from jaxprob.special.logs import LOG_SQRT_2PI
 
-_FULL_RATE = 0.5
 FIRST_SCALE = 0.1
+_FULL_RATE = 0.5
+_REPULSION = 10  # from draws at which the density is 0, or the guide would drift over that edge
+_NEGLIGIBLE = 1e-3  # in standard deviations
 
 
 class Frame(NamedTuple):
-    """A guide loc + root @ noise, with a lower triangular root or a diagonal, and its search."""
+    """A guide loc + root @ noise, with a lower triangular root or a diagonal, and its search.
 
-    loc: Array
-    root: Array
-    radius: Array  # the longest move of the mean that is trusted, in whitened units
-    last_move: Array
-    refuge: Array  # the last mean at which the density was finite
-    failures: Array  # to find a first such mean, or -1 once there is one
+    If it has `scales`, the guide is loc + scales * noise instead. The root is then a fixed picture
+    of the posterior, which points the steps along its ridges and takes the noise out of them.
+    """
+
+    loc: Any
+    root: Any
+    radius: Any  # the longest move of the mean that is trusted, in whitened units
+    last_move: Any
+    refuge: Any  # the last mean at which the density was finite
+    failures: Any  # to find a first such mean, or -1 once there is one
+    scales: Any = None
+    inverse_root: Any = None
 
     @classmethod
-    def at(cls, loc: Array, dense: bool) -> "Frame":
-        root = FIRST_SCALE * (jnp.eye(loc.size, dtype=loc.dtype) if dense else jnp.ones_like(loc))
-        return cls(loc, root, jnp.zeros((), loc.dtype), 0 * loc, loc, jnp.int32(0))
+    def at(cls, loc: Any, dense: bool, scale: float = FIRST_SCALE) -> "Frame":
+        ones = np.ones(loc.size, loc.dtype)
+        root = scale * (np.diag(ones) if dense else ones)
+        return cls(loc, root, np.zeros((), loc.dtype), 0 * ones, loc, np.int32(0))
 
-    def times(self, rows: Array, transposed: bool = False) -> Array:
+    def as_mean_field(self) -> "Frame":
+        """Each scale is the one with the other coordinates held still."""
+        is_numpy = isinstance(self.root, np.ndarray)
+        inverse = np.linalg.inv(self.root) if is_numpy else invert_lower(self.root)
+        return self._replace(scales=(inverse**2).sum(0) ** -0.5, inverse_root=inverse)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.root.ndim == 2 and self.scales is None
+
+    @property
+    def diagonal(self) -> Any:
+        if self.scales is not None:
+            return self.scales
+        return self.root.diagonal() if self.is_dense else self.root
+
+    def times(self, rows: Any, transposed: bool = False) -> Any:
         """root @ row, or root^T @ row, for each row."""
         if self.root.ndim == 1:
             return rows * self.root
-        return jnp.matmul(rows, self.root if transposed else self.root.T, precision="highest")
+        return _product(rows, self.root if transposed else self.root.T)
+
+    def draws(self, noise: Any) -> tuple[Any, Any]:
+        """With their log densities."""
+        offsets = self.times(noise) if self.scales is None else self.scales * noise
+        log_det = array_module(self.diagonal).log(self.diagonal).sum()
+        return self.loc + offsets, -(noise**2).sum(-1) / 2 - log_det - self.loc.size * LOG_SQRT_2PI
 
 
-def natural_step(
-    evaluate: Callable[[Array], tuple[Array, Array]],
-    count: int,
-    frame: Frame,
-    key: Array,
-    share: Array,
-) -> Move:
-    """`evaluate` gives the log density and its gradient."""
-    size, is_dense = frame.loc.size, frame.root.ndim == 2
-    noise = variates.normal(key, (count, size), frame.loc.dtype)
-    values, gradients = jax.vmap(evaluate)(frame.loc + frame.times(noise))
-    log_det = jnp.log(jnp.diag(frame.root) if is_dense else frame.root).sum()
-    log_weights = values + (noise**2).sum(-1) / 2 + log_det + size * LOG_SQRT_2PI
-
-    residuals = frame.times(gradients, transposed=True) + noise
-    is_usable = (jnp.isfinite(values) & jnp.isfinite(residuals).all(-1))[:, None]
-    usable = jnp.maximum(is_usable.sum(), 2).astype(values.dtype)
+def natural_step(frame: Frame, noise: Any, log_weights: Any, gradients: Any, share: Any) -> Move:
+    """From the log density's gradients at `frame.draws(noise)`."""
+    xp, count = array_module(gradients), len(noise)
+    is_plain = frame.scales is None
+    whitened = noise if is_plain else _product(frame.scales * noise, frame.inverse_root.T)
+    residuals = frame.times(gradients, transposed=True) + whitened
+    is_usable = (xp.isfinite(log_weights) & xp.isfinite(residuals).all(-1))[:, None]
     # Far from the posterior they can be so large that their squares would overflow.
-    unit = jnp.maximum(jnp.where(is_usable, jnp.abs(residuals), 0).max(), 1)
-    residuals = jnp.where(is_usable, residuals / unit, 0)
-    pull = residuals.sum(0) / usable
-    residuals = jnp.where(is_usable, residuals - pull, 0)
-    misfit = (residuals.T @ noise if is_dense else (residuals * noise).sum(0)) / (usable - 1)
+    unit = xp.where(is_usable, xp.abs(residuals), 0).max(initial=1)
+    residuals = xp.where(is_usable, residuals / unit, -_REPULSION * whitened)
+    pull = residuals.mean(0)
+    residuals -= pull
+    if frame.is_dense:
+        misfit = _product(residuals.T, noise) / (count - 1)
+    elif is_plain:
+        misfit = (residuals * noise).sum(0) / (count - 1)
+    else:
+        inverse = frame.inverse_root * frame.scales
+        misfit = (_product(residuals, inverse) * noise).sum(0) / (count - 1)
+        misfit += (1 - (inverse**2).sum(0)) / unit
 
     # A step is stable if its rate is below the inverse of the largest whitened curvature.
-    curvature = jnp.sqrt(jnp.maximum((misfit**2).sum(), (residuals**2).sum() / usable))
-    rate = jnp.minimum(_FULL_RATE * share * unit, 1 / curvature)
-    move, length = rate * pull, rate * jnp.sqrt((pull**2).sum())
-    radius = jnp.maximum(frame.radius, 3 * size**0.5)
-    move *= jnp.minimum(1, radius / length)
-    radius *= jnp.where((length > radius) & (move @ frame.last_move > 0), 2, 0.5)
-    if is_dense:
-        change = rate * (misfit + misfit.T) / 2
-        growth = jnp.tril(change, -1) + jnp.diag(jnp.exp(jnp.diag(change) / 2))
-        root, misfit = jnp.matmul(frame.root, growth, precision="highest"), jnp.diag(misfit)
-    else:
-        root = frame.root * jnp.exp(rate * misfit / 2)
-    moved = Frame(frame.loc + frame.times(move), root, radius, move, frame.loc, jnp.int32(-1))
-
-    is_fine = (is_usable.sum() >= 2) & jnp.isfinite(root).all() & jnp.isfinite(moved.loc).all()
-    moved = jax.tree.map(lambda a, b: jnp.where(is_fine, a, b), moved, _retreat(frame, noise[0]))
-    return Move(moved, moved.loc, rate * jnp.concatenate([pull, misfit]), log_weights)
+    curvature = xp.sqrt(xp.maximum((misfit**2).sum(), (residuals**2).sum() / count))
+    rate = xp.minimum(_FULL_RATE * share * unit, 1 / curvature)
+    moved = _reshaped(_shifted(frame, rate * pull), rate * misfit)
+    is_fine = (is_usable.sum() >= 2) & xp.isfinite(moved.loc).all() & (moved.diagonal > 0).all()
+    is_fine &= xp.isfinite(moved.root).all() & xp.isfinite(moved.diagonal).all()
+    if xp is jnp:
+        moved = jax.tree.map(lambda a, b: jnp.where(is_fine, a, b), moved, _retreat(frame, noise))
+    elif not is_fine:
+        moved = _retreat(frame, noise)
+    forces = pull, misfit.diagonal() if frame.is_dense else misfit
+    slope = tuple(xp.where(xp.abs(x) * unit > _NEGLIGIBLE, rate * x, 0) for x in forces)
+    return Move(moved, (moved.loc, moved.diagonal), slope, log_weights)
 
 
-def _retreat(frame: Frame, noise: Array) -> Frame:
-    """Go back to where the density was finite, or try the next start if it never has been."""
-    is_searching = frame.failures >= 0
-    candidate = starts.spread_one(noise, frame.failures)
-    loc = jnp.where(is_searching, candidate, (frame.loc + 3 * frame.refuge) / 4)
-    root = frame.root * jnp.where(is_searching, 1, 0.7)
+def _shifted(frame: Frame, move: Any) -> Frame:
+    """The radius doubles for as long as it holds back moves that keep their direction."""
+    xp = array_module(move)
+    length, radius = xp.sqrt((move**2).sum()), xp.maximum(frame.radius, 3 * move.size**0.5)
+    move = move * xp.minimum(1, radius / length)
+    is_too_short = (length > radius) & ((move * frame.last_move).sum() > 0)
     return frame._replace(
-        loc=loc, root=root, radius=0 * frame.radius, failures=frame.failures + is_searching
+        loc=frame.loc + frame.times(move),
+        radius=xp.where(is_too_short, 2 * radius, radius / 2),
+        last_move=move,
+        refuge=frame.loc,
+        failures=np.int32(-1),
     )
+
+
+def _reshaped(frame: Frame, change: Any) -> Frame:
+    xp = array_module(change)
+    if frame.is_dense:
+        growth = xp.tril(change + change.T, -1) / 2 + xp.diag(xp.exp(change.diagonal() / 2))
+        return frame._replace(root=_product(frame.root, growth))
+    if frame.scales is None:
+        return frame._replace(root=frame.root * xp.exp(change / 2))
+    return frame._replace(scales=frame.scales * xp.exp(change / 2))
+
+
+def _retreat(frame: Frame, noise: Any) -> Frame:
+    """Go back to where the density was finite, or try the next start if it never has been."""
+    xp, is_searching = array_module(noise), frame.failures >= 0
+    candidate = starts.spread_one(noise[0], frame.failures)
+    loc = xp.where(is_searching, candidate, (frame.loc + 3 * frame.refuge) / 4)
+    shrink = xp.where(is_searching, 0, -0.5).astype(loc.dtype) * xp.ones_like(loc)
+    frame = _reshaped(frame, xp.diag(shrink) if frame.is_dense else shrink)
+    return frame._replace(loc=loc, radius=0 * frame.radius, failures=frame.failures + is_searching)
+
+
+def _product(a: Any, b: Any) -> Any:
+    return a @ b if array_module(a, b) is np else jnp.matmul(a, b, precision="highest")

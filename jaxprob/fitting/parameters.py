@@ -78,7 +78,7 @@ def unconstrain(value: Array, constraint: Constraint) -> Array:
 
 
 def map_free(tree: T, change: Change) -> T:
-    """Change each parameter that can be fitted, in order, since its set may depend on earlier ones."""
+    """Change each parameter that can be fitted, in order: its set may depend on earlier ones."""
     flatten_distributions(tree)
     return _map_parts(tree, change, "")
 

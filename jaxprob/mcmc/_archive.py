@@ -56,14 +56,10 @@ def write(path: pathlib.Path, manifest: dict[str, Any], arrays: Mapping[str, Any
                 header = {"format": FORMAT, "version": VERSION, **manifest, "arrays": dtypes}
                 archive.writestr(_MANIFEST, json.dumps(header, indent=1))
                 for name, x in arrays.items():
-                    x = np.asarray(x)  # a type that NumPy lacks, such as bfloat16, goes as float32
+                    x = np.asarray(x)
+                    is_native = x.dtype.kind in "biufc" and x.dtype.isbuiltin == 1  # not bfloat16
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(
-                            member,
-                            x
-                            if x.dtype.kind in "biufc" and x.dtype.isbuiltin == 1
-                            else x.astype("f4"),
-                        )
+                        np.save(member, x if is_native else x.astype(np.float32))
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)

@@ -54,7 +54,7 @@ def _advance_on_mesh(
     advance = functools.partial(_advance_group, how)
     if (axes := _axes_in(shared_out)) and in_batch:
         # A trace on a mesh cannot be replayed on a part of it, so XLA divides a batch of chains.
-        advance = functools.partial(_advance_group, (how[0], False, *how[2:]))
+        advance = functools.partial(_advance_group, (how[0], False, how[2], how[3]))
     elif axes:
         advance = jax.shard_map(
             advance,
@@ -75,7 +75,7 @@ def _knows_a_mesh(data: Any) -> bool:
 def _bundle(task: Task, chains: Chain) -> tuple[Any, list[np.ndarray]]:
     """The small arrays side by side, a row for each chain. Each argument of a call costs time."""
     count = len(chains.limit)
-    leaves, structure = jax.tree.flatten((task, chains._replace(noise=None)))
+    leaves, structure = jax.tree.flatten((task, chains._replace(noise=None)))  # type: ignore[arg-type]
     columns = [x.reshape(count, -1) if x.ndim else np.full((count, 1), x) for x in leaves]
     layout = structure, tuple((x.shape[1:], x.dtype) for x in leaves)
     floats, whole = (

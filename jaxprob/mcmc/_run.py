@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import gathered, is_traced
+from jaxprob._display import Table
 from jaxprob._pytree import Pytree, static
 from jaxprob._staging import Compiling, call_traced
-from jaxprob.mcmc import _archive, _storage
+from jaxprob.mcmc import _archive, _arviz, _storage
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import Chains
 from jaxprob.mcmc._driver import Draws, Status
@@ -23,6 +24,8 @@ from jaxprob.mcmc._warnings import find_problems
 from jaxprob.models.batching import map_in_blocks
 from jaxprob.models.packing import Packing
 from jaxprob.models.potential import Potential
+
+_MOST_ROWS = 10  # of each site, when a run is printed
 
 
 class Run(Pytree):
@@ -57,10 +60,8 @@ class Run(Pytree):
         constrain: Compiling | None = None,
         interrupted: bool = False,
     ) -> "Run":
-        U, settings = (
-            job.density.potential,
-            (job.algorithm, job.density.potential._packing, job.thin),
-        )
+        U = job.density.potential
+        settings = job.algorithm, U._packing, job.thin
         run = cls._of_contents(Contents(*settings, job.key, status, interrupted, None, None))
         draws = (
             constrain(U, run._positions)
@@ -112,6 +113,33 @@ class Run(Pytree):
         self._on_host("summary()")
         return Summary.of(self.draws)
 
+    def to_arviz(
+        self,
+        coords: Any = None,
+        predictive: Any = None,
+        *,
+        target: Any = None,
+        log_likelihood: bool = True,
+    ) -> Any:
+        """The draws, statistics, data and pointwise log likelihood, for ArviZ 0.23 or 1.x.
+
+        Gaps in the data are left out of all that is compared with it.
+
+        Args:
+            coords: Labels for the dimensions that the sites' `dims` name.
+            predictive: What `jp.predict` returned for this run's draws.
+            target: For a run that has not kept its own: one from `jit`, `vmap` or a file.
+            log_likelihood: False leaves it out. It has a number for each draw and each datum.
+
+        >>> jp.nuts({"mu": jp.Normal()}, jax.random.key(0)).to_arviz().posterior["mu"].dims
+        ('chain', 'draw')
+        """
+        self._require_single("Convert")
+        stats = self._on_host("to_arviz()").stats
+        example = jax.tree.map(lambda x: np.zeros(x.shape[2:], x.dtype), self.draws)
+        U = self._target if target is None else Potential.of(target, example)
+        return _arviz.convert(self.draws, stats, U, coords, predictive, log_likelihood)
+
     def extend(
         self,
         num_draws: int = 1000,
@@ -147,9 +175,29 @@ class Run(Pytree):
         return vars(self)
 
     def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _brief(self) -> str:
+        return f"<{self._title}>"
+
+    @property
+    def _title(self) -> str:
         *batch, chains, draws = np.shape(self.stats["lp"]) or (0, 0)
         title = f"{tuple(batch)} runs" if batch else "run"
-        return f"<{title} of {chains} chains with {draws} draws: {', '.join(self._packing.names)}>"
+        return f"{title} of {chains} chains with {draws} draws: {', '.join(self._packing.names)}"
+
+    def _table(self) -> Table:
+        lp = self.stats["lp"]
+        if is_traced(self) or not isinstance(lp, jax.Array | np.ndarray) or lp.ndim != 2:
+            return Table([[""]], self._title)
+        summary = Summary.of(gathered(self.draws), _MOST_ROWS)
+        more = sum(x.size // lp.size for x in jax.tree.leaves(self.draws)) - len(summary)
+        notes = [f"summary() has {more:,} more rows."] if more else []
+        notes += [f"Warning: {warning}" for warning in self.warnings]
+        return summary._table()._replace(title=self._title, notes=notes)
 
     def _on_host(self, what: str) -> "Run":
         if is_traced(self):

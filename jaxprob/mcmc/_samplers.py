@@ -64,7 +64,7 @@ def nuts(
         adaptive_steps: Split each step where the curvature is high (WALNUTS). It costs more
             gradients, and reaches the neck of a funnel.
         thin: Keep every `thin`-th transition.
-        progress: Whether to count the transitions on standard error. By default, in a terminal.
+        progress: Whether to show a progress bar. By default, in a terminal or a notebook.
         checkpoint: A file to keep up to date. If it exists, the same call goes on from it, and
             gives the draws of an unbroken run.
         mesh: A `jax.sharding.Mesh`. The chains spread over its axes, except those along which the

@@ -63,7 +63,7 @@ def _sample(
     try:
         with Progress(job, num_draws, progress) as counter, np.errstate(all="ignore"):
             for status in drive_from_host(job, status, num_draws, pace):  # noqa: B020
-                counter.show(status)
+                counter.report(status)
                 if checkpoint is not None and checkpoint.is_due():
                     checkpoint.write(status)
     except KeyboardInterrupt:

@@ -22,6 +22,7 @@ from jaxprob.mcmc._nuts import Nuts
 from jaxprob.mcmc._step_size import Tuner
 from jaxprob.models.arguments import path_name
 from jaxprob.models.packing import Packing
+from jaxprob.models.targets import by_path
 
 Arrays = Mapping[str, Any]
 
@@ -114,11 +115,7 @@ def _describe(node: Any, leaves: list[Any]) -> Any:
     if isinstance(node, jax.Array | np.ndarray):
         leaves.append(node)
         return len(leaves) - 1
-    located = jax.tree.leaves_with_path(node)
-    named = {path_name(path): leaf for path, leaf in located}
-    if len(named) < len(located):
-        named = {jax.tree_util.keystr(path): leaf for path, leaf in located}
-    return _describe(named, leaves)
+    return _describe(by_path(node), leaves)
 
 
 def _rebuild(node: Any, arrays: Arrays) -> Any:

@@ -1,56 +1,52 @@
 """The table of posterior moments and diagnostics."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxprob import diagnostics
-from jaxprob.models.arguments import path_name
+from jaxprob import _optional, diagnostics
+from jaxprob._display import Table
+from jaxprob.models.targets import by_path
 
 _FORMATS = {"ess_bulk": ".0f", "ess_tail": ".0f", "rhat": ".3f", "mcse": ".2g"}
 
 
-class Summary(Mapping[str, dict[str, float]]):
+class Summary(dict[str, dict[str, float]]):
     """It prints as a table, and reads as `summary["theta[0]"]["mean"]`."""
 
-    def __init__(self, rows: dict[str, dict[str, float]]) -> None:
-        self._rows = rows
-
     @classmethod
-    def of(cls, draws: Any) -> "Summary":
-        rows = {}
-        for path, values in jax.tree.leaves_with_path(draws):
+    def of(cls, draws: Any, most: int | None = None) -> "Summary":
+        """`most` limits the rows of each site."""
+        rows = cls()
+        for name, values in by_path(draws).items():
             if values.size == 0:
                 continue
-            name, columns = path_name(path) or "x", _columns(np.asarray(values, float))
-            for index in np.ndindex(values.shape[2:]):
+            flat = np.asarray(values).reshape(*values.shape[:2], -1)[..., :most]
+            columns = _columns(flat.astype(float))
+            for i, index in zip(range(flat.shape[2]), np.ndindex(values.shape[2:]), strict=False):
                 label = f"{name}{list(index)}" if index else name
-                rows[label] = {title: float(column[index]) for title, column in columns.items()}
-        return cls(rows)
+                rows[label] = {title: float(column[i]) for title, column in columns.items()}
+        return rows
 
-    def __getitem__(self, label: str) -> dict[str, float]:
-        return dict(self._rows[label])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._rows)
-
-    def __len__(self) -> int:
-        return len(self._rows)
+    def to_pandas(self) -> Any:
+        """A `pandas.DataFrame` with the same rows and columns."""
+        pandas = _optional.require("pandas", "to_pandas", "pandas")
+        return pandas.DataFrame.from_dict(self, orient="index")
 
     def __repr__(self) -> str:
-        table = [["", *next(iter(self._rows.values()), {})]]
-        for label, row in self._rows.items():
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
+        rows = [["", *next(iter(self.values()), {})]]
+        for label, row in self.items():
             spec = _format_for(row["sd"], row["mean"])
-            table.append(
+            rows.append(
                 [label, *(format(x, _FORMATS.get(title, spec)) for title, x in row.items())]
             )
-        first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-        return "\n".join(
-            "  ".join([label.ljust(first), *map(str.rjust, cells, widths)])
-            for label, *cells in table
-        )
+        return Table(rows, is_numeric=True)
 
 
 def _columns(values: np.ndarray) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxprob._arrays import as_data, has_gaps
 from jaxprob._pytree import Pytree, static
+from jaxprob.models.frame import Frame, is_frame
 
 
 class Arguments(Pytree):
@@ -20,6 +21,10 @@ class Arguments(Pytree):
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Arguments":
+        def convert_frame(path: Any, value: Any) -> Any:
+            return Frame.of(value, path_name(path)) if is_frame(value) else value
+
+        values = jax.tree.map_with_path(convert_frame, values, is_leaf=is_number_list)
         located, structure = jax.tree.flatten_with_path(values, is_leaf=is_number_list)
         arrays, names, others = [], [], []
         for position, (path, value) in enumerate(located):
@@ -27,7 +32,7 @@ class Arguments(Pytree):
             if isinstance(value, np.integer | np.bool_):
                 value = value.item()  # such as `groups.max() + 1`, which will be a shape
             if isinstance(value, float | list) or hasattr(type(value), "__array__"):
-                arrays.append(_as_array(value, f"The argument {name!r}"))
+                arrays.append(as_data(value, f"The argument {name!r}"))
                 names.append(name)
             else:
                 others.append((position, type(value), _hashable(value, name)))
@@ -52,12 +57,6 @@ def is_number_list(node: Any) -> bool:
     return isinstance(node, list) and all(
         isinstance(item, numbers.Real | np.bool_) or is_number_list(item) for item in node
     )
-
-
-def _as_array(value: Any, name: str) -> Array:
-    if hasattr(value, "columns"):
-        raise TypeError(f"{name} is a data frame. Pass the columns that the model needs instead.")
-    return as_data(value, name)
 
 
 def _hashable(value: Any, name: str) -> Any:

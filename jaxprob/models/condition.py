@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxprob._arrays import describe_first, has_gaps
 from jaxprob.distributions.edges import find_partial_gaps
+from jaxprob.models.frame import Frame, is_frame
 from jaxprob.models.model import Model, require_model
 from jaxprob.models.observations import Missing, as_observation
 from jaxprob.models.outline import SiteInfo
@@ -26,7 +27,7 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
     0.125
     """
     require_model(model, "The first argument of condition")
-    if hasattr(data, "columns"):
+    if is_frame(data) or isinstance(data, Frame):
         data = _columns_that_are_sites(model, data)
     try:
         given = dict(data, **observations)

@@ -43,9 +43,10 @@ class Candidates(NamedTuple):
         points = starts.spread(normals[:, : starts.COUNT])
         return call_traced(_impose, *self, points) if self.given else points
 
-    def draw(self, key: Array, count: int) -> Array:
+    def draw(self, key: Array, count: int, with_zero: bool = False) -> Array:
         packing = self.potential._packing
-        return self(variates.normal(key, (count, starts.COUNT, packing.size), packing.dtype))
+        noise = variates.normal(key, (count, starts.COUNT, packing.size), packing.dtype)
+        return self(noise.at[0, -1].multiply(1e-12) if with_zero else noise)
 
 
 def _impose(U: Potential, given: dict[str, Array], points: Array) -> Array:

@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxprob import safe
 from jaxprob._arrays import Shape, as_key, as_shape
+from jaxprob._display import Table
 from jaxprob._pytree import static
 from jaxprob._staging import call_traced
 from jaxprob.distributions.distribution import Distribution
@@ -21,6 +22,7 @@ from jaxprob.distributions.edges import find_outside, move_inside
 from jaxprob.models import imputation
 from jaxprob.models.arguments import Arguments
 from jaxprob.models.batching import map_in_blocks, map_over_values
+from jaxprob.models.indices import check_indices
 from jaxprob.models.observations import Imputed, Missing, Observation
 from jaxprob.models.outline import Outline, SiteInfo
 from jaxprob.models.site import Chooser, Given, Request, Site, as_site_value
@@ -149,7 +151,8 @@ class Model(Distribution, guarded=False):
     def sample(self, key: Any, shape: Any = ()) -> Any:
         """Run the model forward: a dict of every site and recorded value, with `shape` in front."""
         key, shape = as_key(key), as_shape(shape)
-        for name, info in self._outline().sites.items():
+        self._check_indices(outline := self._outline())
+        for name, info in outline.sites.items():
             require_drawable(name, info)
 
         def draw_all(model: Model, key: Array) -> dict[str, Array]:
@@ -162,8 +165,28 @@ class Model(Distribution, guarded=False):
         return values, self.log_prob(values)
 
     def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _brief(self) -> str:
+        return f"<{self._title}>"
+
+    @property
+    def _title(self) -> str:
         given = f" given {', '.join(self.observed)}" if self.observed else ""
-        return f"<model {self.function.name}{given}>"
+        return f"model {self.function.name}{given}"
+
+    def _table(self) -> Table:
+        try:
+            return Table(self._outline().rows(), self._title)
+        except Exception as error:  # printing is how one looks into a model that is broken
+            return Table([[""]], self._title, [f"It cannot be run: {error}"])
+
+    def _check_indices(self, outline: Outline) -> None:
+        names = dict(zip(map(id, self.arguments.arrays), self.arguments.names, strict=True))
+        check_indices(outline.code, names | {id(x.values): n for n, x in self.observed.items()})
 
     def _run(
         self, choose: Chooser, values: Mapping[str, Array] = {}, z: Mapping[str, Array] = {}

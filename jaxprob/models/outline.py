@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ from jaxprob._parameters import require_member
 from jaxprob.constraints import Constraint
 from jaxprob.distributions.continuous.flat import Flat
 from jaxprob.models.site import Chooser, Request
-from jaxprob.models.trace import Entry, Record, Trace, Variable
+from jaxprob.models.trace import Dims, Entry, Factor, Record, Trace
 
 Kind = Literal["unknown", "observed", "record", "factor"]
 
@@ -24,6 +25,7 @@ class SiteInfo:
     kind: Kind
     shape: Shape
     dtype: DType
+    dims: Dims = ()
     family: str = ""
     is_discrete: bool = False
     is_improper: bool = False
@@ -41,6 +43,7 @@ class SiteInfo:
 @dataclasses.dataclass(frozen=True)
 class Outline:
     sites: dict[str, SiteInfo]  # in the order of their declaration
+    code: Any  # the jaxpr of the run
 
     @classmethod
     def of(cls, run: Callable[[Chooser], Trace]) -> "Outline":
@@ -55,8 +58,17 @@ class Outline:
         def describe() -> None:
             sites.update((name, _describe(entry)) for name, entry in run(placeholder).items())
 
-        jax.eval_shape(describe)
-        return cls(sites)
+        return cls(sites, jax.make_jaxpr(describe)())
+
+    def rows(self) -> list[list[str]]:
+        """A table of the sites, under its header."""
+        rows = [["site", "kind", "family", "shape", "support"]]
+        for name, info in self.sites.items():
+            pairs = itertools.zip_longest(info.dims, info.shape)
+            shape = ", ".join(f"{dim}: {size}" if dim else str(size) for dim, size in pairs)
+            support = str(info.fixed_support or "computed in the model") if info.family else ""
+            rows.append([name, info.kind, info.family, f"({shape})", support])
+        return rows
 
     def of_kind(self, *kinds: Kind) -> dict[str, SiteInfo]:
         return {name: info for name, info in self.sites.items() if info.kind in kinds}
@@ -103,14 +115,17 @@ def require_mapping(values: Any, source: str) -> None:
 
 def _describe(entry: Entry) -> SiteInfo:
     shape, dtype = entry.value.shape, entry.value.dtype
-    if not isinstance(entry, Variable):
-        return SiteInfo("record" if isinstance(entry, Record) else "factor", shape, dtype)
+    if isinstance(entry, Factor):
+        return SiteInfo("factor", shape, dtype)
+    if isinstance(entry, Record):
+        return SiteInfo("record", shape, dtype, entry.dims)
     d, support = entry.distribution, entry.distribution.support
     free = not (entry.observed or support._has_atoms)
     return SiteInfo(
         "observed" if entry.observed else "unknown",
         shape,
         dtype,
+        entry.dims,
         family=type(d).__name__,
         is_discrete=support.is_discrete,
         is_improper=_is_improper(d),

@@ -41,7 +41,7 @@ def potential(target: Any) -> "Potential":
     >>> print(z["wait"], U(z), U.log_density(z))
     0.0 1.0 -1.0
     """
-    return Potential.of(target)
+    return Potential.of(target, check_indices=False)
 
 
 class Potential(Pytree):
@@ -52,14 +52,20 @@ class Potential(Pytree):
     _packing: Packing = static()
 
     @classmethod
-    def of(cls, target: Any, example: Any = None, allow_discrete: bool = False) -> "Potential":
-        if isinstance(target, Potential):
-            return target
-        model, naming = as_model(target, example)
+    def of(
+        cls,
+        target: Any,
+        example: Any = None,
+        allow_discrete: bool = False,
+        check_indices: bool = True,
+    ) -> "Potential":
+        known = isinstance(target, Potential)
+        model, naming = (target.model, target._naming) if known else as_model(target, example)
+        outline = model._outline()
+        if check_indices:
+            model._check_indices(outline)
         # One that allows discrete unknowns only carries the model and its names.
-        packing = (
-            Packing((), (), ()) if allow_discrete else Packing.of(model._outline(), naming.names)
-        )
+        packing = Packing((), (), ()) if allow_discrete else Packing.of(outline, naming.names)
         return cls(model, naming, packing)
 
     def __call__(self, z: Any) -> Array:
@@ -88,6 +94,7 @@ class Potential(Pytree):
         If there is none, the error names the site to blame. Under `jit` the result is then NaN.
         """
         self._require_unknowns()
+        self.model._check_indices(self.model._outline())
         z, found, candidates = call_traced(Potential._search, self, as_key(key))
         if not is_traced(found) and not found:
             raise no_start_error(self, candidates)

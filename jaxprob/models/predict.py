@@ -36,6 +36,7 @@ def predict(
     require_model(model, "The first argument of predict")
     require_mapping(draws, "draws")
     key, outline = as_key(key), model._outline()
+    model._check_indices(outline)
     resample = (resample,) if isinstance(resample, str) else tuple(resample)
     outline.check_names(resample, "resample", "unknown", "observed")
     outline.check_names(draws, "draws", "unknown", "observed", "record")
@@ -80,8 +81,10 @@ def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
     """
     require_model(model, "The first argument of log_likelihood")
     if not model.observed:
-        raise ValueError(f"{model!r} has no observed site. Give it data with jp.condition.")
-    outline = model._outline()
+        raise ValueError(
+            f"The {model._title} has no observed site. Give it data with jp.condition."
+        )
+    model._check_indices(outline := model._outline())
     given = _as_arrays(outline.pick_unknowns(draws, "draws", "observed", "record"))
     shape = _common_leading_shape(given, outline.shapes("unknown"))
 

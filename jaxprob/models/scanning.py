@@ -6,13 +6,15 @@ import jax
 
 from jaxprob._arrays import is_traced, to_device
 from jaxprob._jaxprs import pick, replace
-from jaxprob.models.trace import Entry, Variable
+from jaxprob.models.trace import Entry, Factor, Variable
 
 
 class Stacker:
     """One entry of a step. `outputs` go through the scan, and `stacked` takes them back."""
 
     def __init__(self, entry: Entry) -> None:
+        if not isinstance(entry, Factor):
+            entry = entry._with(dims=(None, *entry.dims))
         flags = jax.tree.map(lambda _: True, entry)
         if isinstance(entry, Variable):
             d = entry.distribution

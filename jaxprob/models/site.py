@@ -73,7 +73,7 @@ class Site:
         if isinstance(given.observation, Imputed):
             free = imputation.free_values(name, distribution, value)
             value = jnp.where(jnp.isnan(value), self(short + imputation.SUFFIX, free), value)
-        dims = _as_dims(name, dims, value)
+        dims = _as_dims(name, dims, value, value.ndim - len(distribution._draw_shape(shape)))
         self._trace[name] = Variable(distribution, value, given.observation, note, dims)
         return value
 
@@ -186,10 +186,12 @@ def as_site_value(value: Array, d: Distribution) -> Array:
     return value if is_float(value) else value.astype(int if d.support.is_discrete else d._dtype)
 
 
-def _as_dims(name: str, dims: Any, value: Array) -> Dims:
+def _as_dims(name: str, dims: Any, value: Array, repeats: int = 0) -> Dims:
+    """One for each axis. They name those of the repeats only if there are enough of them."""
     dims = (dims,) if isinstance(dims, str) else tuple(dims)
     if len(dims) > value.ndim:
         raise ValueError(
             f"Site {name!r} has shape {value.shape}, which is too few axes for its dims, {dims}."
         )
-    return dims
+    dims = (None,) * min(repeats, value.ndim - len(dims)) + dims
+    return dims + (None,) * (value.ndim - len(dims))

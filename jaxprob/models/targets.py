@@ -30,7 +30,7 @@ class Naming(Pytree):
 
     @classmethod
     def of(cls, tree: Any, is_leaf: Callable[[Any], bool]) -> "Naming":
-        return cls(tuple(_by_path(tree, is_leaf)), jax.tree.structure(tree, is_leaf))
+        return cls(tuple(by_path(tree, is_leaf)), jax.tree.structure(tree, is_leaf))
 
     def to_sites(self, values: Any) -> Any:
         if self.structure is None:
@@ -38,7 +38,7 @@ class Naming(Pytree):
         try:
             return dict(zip(self.names, self.structure.flatten_up_to(values), strict=True))
         except ValueError:  # some are missing, or are not the target's: the caller will judge
-            return _by_path(values, is_number_list)
+            return by_path(values, is_number_list)
 
     def from_sites(self, sites: dict[str, Array]) -> Any:
         if self.structure is None:
@@ -46,7 +46,7 @@ class Naming(Pytree):
         return self.structure.unflatten(sites[name] for name in self.names)
 
 
-def _by_path(tree: Any, is_leaf: Callable[[Any], bool]) -> dict[str, Any]:
+def by_path(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> dict[str, Any]:
     located = jax.tree.leaves_with_path(tree, is_leaf)
     named = {path_name(path) or "x": leaf for path, leaf in located}
     if len(named) < len(located):  # as in {"a.b": ..., "a": {"b": ...}}

@@ -129,6 +129,12 @@ def test_repeated_observations_are_predicted_in_their_own_shape():
 # ---- Data
 
 
+def test_groups_numbered_from_one_are_refused():
+    """JAX clamps the index, which would silently merge the last two wards."""
+    with pytest.raises((ValueError, IndexError), match=r"(?i)index"):
+        jp.nuts(jp.condition(wards(np.array([1, 2, 3]), 3), stay=[0.5, 1.0, 1.5]), KEY)
+
+
 def test_a_frame_with_other_columns_can_be_conditioned_on():
     frame = pd.DataFrame({"name": ["a", "b"], "ward": [0, 1], "stay": [0.5, 1.0]})
     posterior = jp.condition(wards(frame["ward"], 2), frame)

@@ -75,6 +75,19 @@ def test_poisson_gradient_is_exact_at_rate_zero():
         assert_allclose(wrap(jax.value_and_grad(log_prob))(0.0), (0.0, -1.0), atol=1e-6)
 
 
+def test_expectation_gradient_reaches_the_mixture_weights():
+    """Wrong gradient: differentiating through a mixture's draws silently gives zero."""
+
+    def mean(t):
+        weights = jp.Categorical(logits=jnp.stack([t, 0.0]))
+        d = jp.Mixture(weights, jp.Normal(jnp.array([-1.0, 2.0]), 1.0))
+        return jp.expectation(lambda x: x, d, jax.random.key(5), num_samples=100_000)
+
+    # Source: closed form, E[X] = 2 - 3 sigmoid(t). The usual estimators' standard error is < 0.004.
+    w = special.expit(0.5)
+    assert_allclose(jax.grad(mean)(0.5), -3 * w * (1 - w), rtol=0, atol=0.03)
+
+
 # Entropy
 
 

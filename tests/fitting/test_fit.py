@@ -189,7 +189,7 @@ def test_traced_data_outside_the_support_is_reported():
 
 def test_every_family_comes_back_from_its_unconstrained_parameters():
     for name, row in TABLE.items():
-        d, x = row.build(), row.points(1)
+        d, x = row.build(), row.points(2)
 
         def change(d, x):
             return jp.from_unconstrained(d, jp.to_unconstrained(d))

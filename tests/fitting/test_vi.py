@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import jaxprob as jp
 from jaxprob.fitting.pareto import pareto_k
-from tests.helpers import KEY, assert_moments, quietly
+from tests.helpers import KEY, assert_moments, assert_trees_close, compilations, quietly
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(400, 3)) @ [[1, 0.9, 0], [0, 0.3, 0], [0, 0, 30]]
@@ -157,3 +157,27 @@ def test_too_few_steps_are_reported():
 def test_pareto_k_recovers_a_known_tail(k):
     weights = stats.genpareto.rvs(k, size=(200, 4000), random_state=0)
     assert_allclose(pareto_k(np.log(weights)).mean(), k, atol=0.04)
+
+
+@pytest.mark.parametrize("guide", ["mean_field", "full_rank"])
+def test_numpy_takes_the_steps_that_jit_takes(guide, x64):
+    target = {"x": jp.Gamma([2, 9], 3), "y": jp.StudentT(8, 40)}
+    eager, traced = (
+        quietly(jp.vi, target, KEY, guide=guide),
+        jax.jit(lambda target: jp.vi(target, KEY, guide=guide))(target),
+    )
+    assert eager.num_steps == traced.num_steps
+    assert_allclose(eager.elbo_history, traced.elbo_history[: eager.num_steps], atol=1e-8)
+    assert_trees_close(*((x.guide, x.elbo, x.pareto_k) for x in (eager, traced)), rtol=1e-7)
+
+
+def test_new_data_compiles_nothing_and_closed_over_tracers_work():
+    quietly(jp.vi, posterior(), KEY)
+    with compilations() as compiled:
+        quietly(jp.vi, posterior(Y + 1), KEY)
+    assert not compiled
+
+    def centre(shift):
+        return jp.vi(lambda x: -((x - shift) ** 2) / 2, KEY, init=0.0).loc
+
+    assert_allclose(jax.vmap(centre)(jnp.array([-2.0, 5.0])), [-2, 5], atol=0.01)

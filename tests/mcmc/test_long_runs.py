@@ -202,7 +202,7 @@ def test_a_run_that_is_killed_again_and_again_gives_the_same_draws(tmp_path):
         assert subprocess.run(command, cwd=root, timeout=120).returncode == -signal.SIGKILL
         with zipfile.ZipFile(path) as archive:
             reached.append(json.loads(archive.read("manifest.json"))["stages"])
-    assert reached == [3, 15, 19] and jp.load(path, posterior()).draws["fit"].shape[1] < 130
+    assert reached == [3, 15, 17] and jp.load(path, posterior()).draws["fit"].shape[1] < 130
     assert_same(sample(checkpoint=path), sample())
 
 

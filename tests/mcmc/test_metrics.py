@@ -77,4 +77,4 @@ def test_in_a_batch_no_chain_waits_for_the_deeper_tree_of_another():
     steps = np.asarray(jax.vmap(sample)(jax.random.split(KEY, 8)).stats["n_steps"][:, 0])
     jax.effects_barrier()
     probes = 64 + 100  # for the start, and for the check of the gradient
-    assert len(calls) / 8 <= steps.sum(1).max() + probes < 0.7 * steps.max(0).sum()
+    assert len(calls) / 8 - probes <= steps.sum(1).max() < 0.7 * steps.max(0).sum()

@@ -197,13 +197,6 @@ def test_a_broad_mode_of_low_density_is_not_hidden():
     assert abs(run.draws[3]).max() > 1e3 and run.warnings
 
 
-def test_progress_is_shown_only_when_asked_or_in_a_terminal(capsys):
-    jp.nuts(posterior(), KEY)
-    assert capsys.readouterr() == ("", "")
-    jp.nuts(posterior(), KEY, progress=True)
-    assert "1,300 of 1,300" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     "target, options, message",
     [

@@ -151,7 +151,6 @@ def one_site(declare):
         ),
         (lambda: line(), "missing a required argument: 'x'"),
         (lambda: line({1, 2}), "argument 'x' must be"),
-        (lambda: line(pd.DataFrame({"x": X})), "'x' is a data frame"),
         (lambda: line(X).log_prob({"slope": 1}), r"lacks \['y'\]"),
         (lambda: line(X).log_prob({"slope": 1, "y": Y, "z": 1}), "'z', which is not in the model"),
         (lambda: line(X).log_prob({"slope": 1, "y": Y[:2]}), r"'y' has shape \(2,\)"),

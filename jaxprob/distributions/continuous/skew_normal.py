@@ -67,6 +67,15 @@ class SkewNormal(WithLogTail, Distribution):
         mean_log = (jnp.exp(_log_density(c, z)) * log_ndtr(c * z)).sum(0) * 0.1 / jnp.hypot(1, c)
         return jnp.log(self.scale) + LOG_SQRT_2PI + 0.5 - LOG_2 - mean_log
 
+    def _from_moments(self, mean: Array, sd: Array, skewness: Array) -> dict[str, Array]:
+        """The likelihood is stationary at c = 0, so no fit crosses to the other sign."""
+        offset = jnp.cbrt(2 * skewness.clip(-0.95, 0.95) / (4 - math.pi))  # in standard deviations
+        return {
+            "loc": mean - sd * offset,
+            "scale": sd * jnp.hypot(1, offset),
+            "concentration": offset / jnp.sqrt(2 / math.pi * (1 + offset**2) - offset**2),
+        }
+
     @property
     def _shift(self) -> Array:
         return math.sqrt(2 / math.pi) * self.concentration / jnp.hypot(1, self.concentration)

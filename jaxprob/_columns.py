@@ -1,0 +1,49 @@
+"""Lists and the columns of pandas and polars as NumPy arrays, with neither library imported."""
+
+import decimal
+import numbers
+from typing import Any
+
+import numpy as np
+
+
+def to_numpy(value: Any, name: str) -> np.ndarray:
+    """With any kind of gap as NaN, and categories as their codes."""
+    if np.ma.is_masked(value):
+        return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
+    if (codes := _codes(value)) is not None:
+        return np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array, but its rows differ.") from error
+    if array.dtype.kind in "mMSU" or value is None:
+        raise not_numbers(value, name)
+    if array.dtype != object:
+        return array
+    items = [np.nan if item is None or repr(item) == "<NA>" else item for item in array.flat]
+    if not all(isinstance(item, numbers.Real | np.bool_ | decimal.Decimal) for item in items):
+        raise not_numbers(value, name)
+    return np.array(items, float).reshape(array.shape)
+
+
+def not_numbers(value: Any, name: str) -> TypeError:
+    if isinstance(getattr(value, "name", None), str) and hasattr(value, "dtype"):
+        return TypeError(
+            f"{name} must hold numbers, but the column {value.name!r} has the type {value.dtype}."
+            " Convert it: make labels categorical, and turn dates into days since some start."
+        )
+    return TypeError(f"{name} must be a real number or an array of them, but is {value!r:.80}.")
+
+
+def _codes(value: Any) -> np.ndarray | None:
+    """Those of a categorical column, with -1 at its gaps."""
+    match type(getattr(value, "dtype", None)).__name__:
+        case "CategoricalDtype":  # pandas
+            return np.asarray(getattr(value, "cat", value).codes, np.int32)
+        case "Enum":  # polars
+            return np.asarray(value.to_physical().cast(int).fill_null(-1))
+        case "Categorical":
+            # Its own codes come from a pool for the whole process, so they depend on other columns.
+            return np.asarray(value.cast(str).rank("dense").cast(int).fill_null(0)) - 1
+    return None

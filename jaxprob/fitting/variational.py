@@ -1,0 +1,115 @@
+"""The result of `jp.vi`, and the verdict on it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxprob._arrays import array_module, is_traced
+from jaxprob.fitting import loops
+from jaxprob.fitting.annealing import Trail
+from jaxprob.fitting.approximation import Approximation
+from jaxprob.fitting.pareto import pareto_k
+from jaxprob.fitting.results import flagged
+from jaxprob.fitting.task import Outcome
+from jaxprob.models.potential import Potential
+
+_LARGEST_K = 0.7
+_LARGEST_SHIFT = 0.15  # standard deviations
+
+
+class VariationalApproximation(Approximation, guarded=False):
+    """What `jp.vi` returns.
+
+    Attributes:
+        params: The fitted `guide_params`, if the guide is your own.
+        elbo_history: The ELBO's estimate at each step. Under `jit` its length is fixed, and the
+            last estimate fills the rest.
+        num_steps: How many steps were taken.
+    """
+
+    params: Any
+    elbo_history: Array
+    num_steps: Array
+    _log_weights: Array
+    _shifts: dict[str, Array]  # how far importance weights move each site's mean
+
+    @classmethod
+    def _of(cls, U: Potential, outcome: Outcome) -> "VariationalApproximation":
+        guide, trails, log_weights, draws, params = outcome
+        converged = trails[-1].converged & array_module(log_weights).isfinite(log_weights).all()
+        shifts = {name: _shift(x, log_weights) for name, x in draws.items()}
+        arrays = jax.device_put((converged, *_join_histories(trails), log_weights, shifts))
+        return cls(guide, arrays[0], U, params, *arrays[1:])
+
+    @property
+    def elbo(self) -> Any:
+        """E[log p(x, data) - log q(x)] at the end, on all the data: at most log p(data)."""
+        return self._weights().mean(-1)
+
+    @property
+    def log_evidence(self) -> Any:
+        """log p(data) by importance sampling from the guide. Trust it if `pareto_k` < 0.7."""
+        weights, xp = self._weights(), array_module(self._weights())
+        return weights.max(-1) + xp.log(xp.exp(weights - weights.max(-1, keepdims=True)).mean(-1))
+
+    @property
+    def pareto_k(self) -> Any:
+        """How heavy the tail of p / q is. Above 0.7, the guide misses much of the posterior."""
+        with np.errstate(all="ignore"):
+            return pareto_k(self._weights())[()]
+
+    def _weights(self) -> Any:
+        weights = self._log_weights
+        return weights if is_traced(weights) else np.asarray(weights, float)
+
+    def _evidence(self) -> Any:
+        return self.converged, self.pareto_k, np.isfinite(self._weights()).mean(-1), self._shifts
+
+    def _problems(self, evidence: Any) -> Iterator[str]:
+        converged, k, finite, shifts = evidence
+        worst = repr(max(shifts, key=lambda name: shifts[name]))
+        advice = "Try a richer guide, or jp.nuts."
+        if finite < 1:
+            yield (
+                f"The density is 0 or NaN at {1 - finite:.1%} of the guide's draws of"
+                f" {', '.join(map(repr, shifts))}. Declare each site's support, and keep the guide"
+                " in it."
+            )
+        if not converged:
+            yield f"The fit was still moving at the last step, perhaps in {worst}. Raise max_steps."
+        if k > _LARGEST_K:
+            yield (
+                f"Pareto k is {k:.2f}, and should be below {_LARGEST_K}, so the approximation"
+                " misses part of the posterior and should not be trusted, least of all in"
+                f" {worst}. {advice}"
+            )
+        elif names := flagged({name: shift > _LARGEST_SHIFT for name, shift in shifts.items()}):
+            yield (
+                f"Importance weights move the mean of {names} by up to {max(shifts.values()):.2f}"
+                f" standard deviations, so the approximation should not be trusted there. {advice}"
+            )
+
+
+def _shift(draws: Any, log_weights: Any) -> Any:
+    """How far the weights move the mean, in standard deviations, beyond what noise explains."""
+    xp = array_module(draws, log_weights)
+    log_weights = xp.where(xp.isnan(log_weights), -xp.inf, log_weights)
+    weights = xp.exp(log_weights - log_weights.max())
+    x = draws.reshape(len(draws), -1).astype(weights.dtype)
+    scores, excess = (x - x.mean(0)) / x.std(0), weights / weights.sum() - 1 / len(x)
+    noise = xp.sqrt(excess**2 @ scores**2)
+    return xp.nan_to_num(xp.abs(excess @ scores) - noise).max(initial=0)
+
+
+def _join_histories(trails: list[Trail]) -> tuple[Any, Any]:
+    """The ELBO through all stages, and their steps."""
+    history = np.zeros(sum(len(trail.elbo) for trail in trails), trails[0].elbo.dtype)
+    steps: Any = np.int32(0)
+    for trail in trails:
+        history, steps = loops.write_at(history, trail.elbo, steps), steps + trail.place.steps
+    if is_traced(history):
+        return history[array_module(history).minimum(np.arange(len(history)), steps - 1)], steps
+    return history[:steps], steps
