@@ -17,7 +17,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/lint-imports --no-logo
 
 notebooks: $(VENV)/.installed-notebooks
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --timeout=300 $(if $(SAVE),--inplace) notebooks/*.ipynb
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --timeout=300 notebooks/*.ipynb
 
 docs: $(VENV)/.installed-docs
 	$(BIN)/python docs/reference.py build/reference

@@ -56,7 +56,7 @@ def test_a_model_shows_its_sites():
 def test_a_run_shows_its_summary_and_warnings():
     run = quietly(jp.nuts, jp.condition(hostile(), y=3.0), KEY, num_draws=20)
     text, page, summary = repr(run), run._repr_html_(), run.summary()
-    assert "x[9]" in text and "2 more rows" in text and run.warnings[0] in text
+    assert "x[9]" in text and "left out: 2." in text and run.warnings[0] in text
     assert "Warning: " in page and "&lt;b&gt;" in page and "<b>" not in page + summary._repr_html_()
     frame = summary.to_pandas()
     assert frame.shape == (14, 9)

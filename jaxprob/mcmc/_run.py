@@ -195,7 +195,7 @@ class Run(Pytree):
             return Table([[""]], self._title)
         summary = Summary.of(gathered(self.draws), _MOST_ROWS)
         more = sum(x.size // lp.size for x in jax.tree.leaves(self.draws)) - len(summary)
-        notes = [f"summary() has {more:,} more rows."] if more else []
+        notes = [f"Rows left out: {more:,}. summary() has them all."] if more else []
         notes += [f"Warning: {warning}" for warning in self.warnings]
         return summary._table()._replace(title=self._title, notes=notes)
 

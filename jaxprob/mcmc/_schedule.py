@@ -61,9 +61,8 @@ def plan_warmup(algorithm: Algorithm, num_warmup: int) -> tuple[Stage, ...]:
     exploring = windows(0, _EXPLORE_ENDS)
     pooling = windows(sum(exploring), _POOL_ENDS)
     explore = stages(Kind.EXPLORE, exploring)
-    if isinstance(
-        algorithm, Nuts
-    ):  # deep trees are wasted on a metric that is about to be replaced
+    if isinstance(algorithm, Nuts):
+        # Deep trees are wasted on a metric that is about to be replaced.
         explore = [s._replace(limit=min(s.limit, 5 + i // 3)) for i, s in enumerate(explore)]
     check = Stage(Kind.CHECK, 2 * len(STEPS) * DIRECTIONS, 1)
     return (

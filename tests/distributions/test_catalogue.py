@@ -19,7 +19,7 @@ This table is generated from the code. All families have `log_prob`, and all but
 
 - **Tails** are `cdf`, `sf`, `log_cdf`, `log_sf`, `log_prob_between`, `icdf` and `isf`.
 - **Pathwise** is `reparameterized`: draws carry the gradients of the parameters.
-- Of the arguments after `*`, exactly one is given.
+- Of alternative arguments exactly one is given. A parameter called `mean` is stored as `loc`.
 - A combinator has a method only if its parts do. Its row is for a typical base.
 
 """
@@ -51,10 +51,12 @@ def has(d, method):
 
 
 def arguments(family):
-    public = [p for p in inspect.signature(family).parameters.values() if p.name[0] != "_"]
-    keywords = [p.name for p in public if p.kind is p.KEYWORD_ONLY]
-    others = [p.name for p in public if p.name not in keywords]
-    return ", ".join(others + ["*"] * bool(keywords) + keywords)
+    names = [name for name in inspect.signature(family).parameters if name[0] != "_"]
+    plain = [name for name in names if name not in family._alternatives]
+    if "mean" in plain:
+        plain.remove("loc")  # under which the mean is stored
+    either = " or ".join(f"{name}=" for name in family._alternatives)
+    return ", ".join(filter(None, [*plain, either]))
 
 
 def page():
