@@ -54,7 +54,10 @@ STATISTICS = ("mean", "variance", "entropy", "mode")
 TABLE = {
     "Normal": Row(jp.Normal, stats.norm, LOC | SCALE),
     "HalfNormal": Row(jp.HalfNormal, lambda s: stats.halfnorm(0, s), SCALE),
-    "LogNormal": Row(jp.LogNormal, lambda m, s: stats.lognorm(s, 0, np.exp(m)), LOC | SCALE),
+    # The second element's draws are averaged, and at a scale of 3 their mean is far from normal.
+    "LogNormal": Row(
+        jp.LogNormal, lambda m, s: stats.lognorm(s, 0, np.exp(m)), LOC | {"scale": [3.0, 0.7]}
+    ),
     "Cauchy": Row(jp.Cauchy, stats.cauchy, LOC | SCALE),
     "HalfCauchy": Row(jp.HalfCauchy, lambda s: stats.halfcauchy(0, s), SCALE),
     "StudentT": Row(jp.StudentT, stats.t, {"df": [1.5, 45.0]} | LOC | SCALE),

@@ -45,12 +45,8 @@ def test_every_family_is_in_the_table():
     public = (getattr(jp, name) for name in jp.__all__)
     families = {f for f in public if isinstance(f, type) and issubclass(f, jp.Distribution)}
     covered = {type(row.build()) for row in TABLE.values()}
-    assert families - covered == {
-        jp.Distribution,
-        jp.Model,
-        jp.Flat,
-        jp.Delta,
-    }  # no draws, or no spread
+    no_families = {jp.Approximation, jp.Distribution, jp.Model}
+    assert families - covered - no_families == {jp.Flat, jp.Delta}  # no draws, or no spread
 
 
 def moved(row, t):

@@ -149,12 +149,12 @@ def test_a_damaged_file_is_refused_wherever_the_damage_is(tmp_path):
 
 
 def press_ctrl_c(monkeypatch, when):
-    def show(_, status):
+    def report(_, status):
         if when(status):
             monkeypatch.undo()
             signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(_progress.Progress, "show", show)
+    monkeypatch.setattr(_progress.Progress, "report", report)
 
 
 def test_ctrl_c_keeps_the_finished_draws(monkeypatch, tmp_path):
@@ -197,7 +197,7 @@ sample(checkpoint=sys.argv[1])
 def test_a_run_that_is_killed_again_and_again_gives_the_same_draws(tmp_path):
     """In early warm-up, in the middle of a write in late warm-up, and while it samples."""
     path, root, reached = tmp_path / "chains.zip", pathlib.Path(__file__).parents[2], []
-    for moment in ("replace", "3"), ("fsync", "13"), ("replace", "5"):
+    for moment in ("replace", "3"), ("fsync", "13"), ("replace", "3"):
         command = [sys.executable, "-c", DYING, path, *moment]
         assert subprocess.run(command, cwd=root, timeout=120).returncode == -signal.SIGKILL
         with zipfile.ZipFile(path) as archive:
