@@ -3,7 +3,7 @@
     python benchmarks/scaling.py [rows] [unknowns] [chains] [cores]
 
 Each figure is one cold float32 run in a new process, with the same 200 warm-up transitions and
-100 draws for both libraries. Memory is the peak of the whole process.
+100 draws for both libraries. Memory is the peak of the whole process. Only `cores` is warm.
 """
 
 import json
@@ -75,13 +75,30 @@ def measure(library, name, size, chains, cores):
         draws = mcmc.get_samples(group_by_chain=True)
     draws = jax.device_get(draws)
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    digest = float(sum(x.sum(dtype=float) for x in draws.values()))
-    return (
-        seconds,
-        peak / 1024,
-        min(np.min(jp.diagnostics.ess_bulk(x)) for x in draws.values()),
-        digest,
-    )
+    return seconds, peak / 1024, min(np.min(jp.diagnostics.ess_bulk(x)) for x in draws.values())
+
+
+def warm_seconds(name, size, chains, cores):
+    """The best of three runs that compile nothing, and a sum of the draws."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    import jax
+    from libraries import as_jaxprob
+
+    import jaxprob as jp
+
+    posterior, times = as_jaxprob(*globals()[name](size)), []
+    for _ in range(4):
+        start = time.perf_counter()
+        run = jp.nuts(
+            posterior, jax.random.key(0), num_draws=DRAWS, num_warmup=WARMUP, num_chains=chains
+        )
+        times.append(time.perf_counter() - start)
+    return min(times[1:]), float(np.sum(np.asarray(run.stats["lp"], float)))
+
+
+def report_cores(case):
+    command = [sys.executable, __file__, "--warm", json.dumps(case)]
+    return "{:.2f} s, sum {}".format(*json.loads(subprocess.check_output(command)))
 
 
 def report(library, case):
@@ -92,15 +109,19 @@ def report(library, case):
         ).stdout
     except subprocess.TimeoutExpired:
         return f"{library} over {PATIENCE} s"
-    return "{} {:6.1f} s {:5.0f} MB ESS {:6.0f} sum {:<12.9g}".format(library, *json.loads(output))
+    return "{} {:6.1f} s {:5.0f} MB ESS {:6.0f}".format(library, *json.loads(output))
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # the runs are short
     if "--measure" in sys.argv:
         print(json.dumps(measure(*json.loads(sys.argv[2]))))
+    elif "--warm" in sys.argv:
+        print(json.dumps(warm_seconds(*json.loads(sys.argv[2]))))
     else:
         for name in sys.argv[1:] or CASES:
             for case in CASES[name]:
-                libraries = ["jaxprob"] if name == "cores" else ["jaxprob", "numpyro"]
-                print(f"{case!s:36}", *(report(library, case) for library in libraries), flush=True)
+                both = (report(library, case) for library in ("jaxprob", "numpyro"))
+                print(
+                    f"{case!s:36}", *([report_cores(case)] if name == "cores" else both), flush=True
+                )

@@ -18,7 +18,7 @@ def probe(loss: Loss, origin: Array, x: Array) -> tuple[Array, Array, Array]:
     """The loss at x, and for each coordinate whether it runs away, and whether it is unsettled."""
     travel, count = x - origin, min(x.size, _MOST_PROBED)
     axes = jax.nn.one_hot(jax.lax.top_k(jnp.abs(travel), count)[1], x.size, dtype=x.dtype)
-    sizes = 10.0 ** -np.arange(1, jnp.finfo(x.dtype).precision)
+    sizes = 10.0 ** -np.arange(1, jnp.finfo(x.dtype).precision, 2)
     aside = np.multiply.outer([1, -1], sizes).astype(x.dtype)[..., None, None]
     moves = [
         jnp.zeros_like(x),

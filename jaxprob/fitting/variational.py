@@ -17,7 +17,9 @@ from jaxprob.fitting.task import Outcome
 from jaxprob.models.potential import Potential
 
 _LARGEST_K = 0.7
-_LARGEST_SHIFT = 0.15  # standard deviations
+_LARGEST_SHIFT = 0.1  # standard deviations
+# The effective share of the draws. Where the weights are all but even, k says little.
+_UNEVEN, _EVEN = 0.1, 0.9
 
 
 class VariationalApproximation(Approximation, guarded=False):
@@ -66,10 +68,15 @@ class VariationalApproximation(Approximation, guarded=False):
         return weights if is_traced(weights) else np.asarray(weights, float)
 
     def _evidence(self) -> Any:
-        return self.converged, self.pareto_k, np.isfinite(self._weights()).mean(-1), self._shifts
+        log_weights = self._weights()
+        with np.errstate(all="ignore"):
+            weights = np.exp(log_weights - log_weights.max(-1, keepdims=True))
+            effective = weights.mean(-1) ** 2 / (weights**2).mean(-1)
+        finite = np.isfinite(log_weights).mean(-1)
+        return self.converged, self.pareto_k, effective, finite, self._shifts
 
     def _problems(self, evidence: Any) -> Iterator[str]:
-        converged, k, finite, shifts = evidence
+        converged, k, effective, finite, shifts = evidence
         worst = repr(max(shifts, key=lambda name: shifts[name]))
         advice = "Try a richer guide, or jp.nuts."
         if finite < 1:
@@ -80,11 +87,12 @@ class VariationalApproximation(Approximation, guarded=False):
             )
         if not converged:
             yield f"The fit was still moving at the last step, perhaps in {worst}. Raise max_steps."
-        if k > _LARGEST_K:
+        if effective < _UNEVEN or (k > _LARGEST_K and not effective > _EVEN):
             yield (
-                f"Pareto k is {k:.2f}, and should be below {_LARGEST_K}, so the approximation"
-                " misses part of the posterior and should not be trusted, least of all in"
-                f" {worst}. {advice}"
+                f"Pareto k is {k:.2f}, and should be below {_LARGEST_K}. Importance weights leave"
+                f" {effective:.1%} of the draws, and should leave {_UNEVEN:.0%}. So the"
+                " approximation misses part of the posterior and should not be trusted, least of"
+                f" all in {worst}. {advice}"
             )
         elif names := flagged({name: shift > _LARGEST_SHIFT for name, shift in shifts.items()}):
             yield (

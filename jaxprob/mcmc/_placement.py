@@ -12,6 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxprob._arrays import is_sharded, is_traced
+from jaxprob._staging import usable_cores
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import take_chains
 from jaxprob.mcmc._density import Density
@@ -23,6 +24,8 @@ _MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python 
 
 # LLVM's heavier passes add a third to the compile time, and make these loops no faster.
 _CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+# Once the chains fill the cores, sharing out each loop over the data as well only slows it down.
+_UNSHARED_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 # From a task and every chain to the rows of their histories.
 Advance = Callable[[Task, Chain], Any]
@@ -95,8 +98,10 @@ def _advance_bundled(how: Any, layout: Any, data: Any, bundles: list[Any]) -> An
     return _advance_group(how, data, take_chains(task, 0), chains._replace(noise=Noise(*noise)))
 
 
-_compiled_for_cpu = jax.jit(_advance_bundled, static_argnums=(0, 1), compiler_options=_CPU_OPTIONS)
-_compiled_for_accelerator = jax.jit(_advance_bundled, static_argnums=(0, 1))
+@functools.cache
+def _jitted(on_cpu: bool, cores_are_full: bool) -> Any:
+    options = (_CPU_OPTIONS | (_UNSHARED_LOOPS if cores_are_full else {})) if on_cpu else None
+    return jax.jit(_advance_bundled, static_argnums=(0, 1), compiler_options=options)
 
 
 def in_trace(job: Job) -> Advance:
@@ -126,7 +131,7 @@ def from_host(job: Job, threads: Executor) -> Advance:
         layout, bundles = _bundle(task, chains)
         groups = [[x[i : i + size] for x in bundles] for i in range(0, count, size)]
         if executable is None:  # here, because JAX's options are local to the calling thread
-            program = _compiled_for_cpu if _on_cpu() else _compiled_for_accelerator
+            program = _jitted(_on_cpu(), len(groups) >= usable_cores())
             executable = program.lower(how, layout, data, groups[0]).compile()
 
         def run(group: list[np.ndarray]) -> Any:

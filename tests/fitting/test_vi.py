@@ -181,3 +181,13 @@ def test_new_data_compiles_nothing_and_closed_over_tracers_work():
         return jp.vi(lambda x: -((x - shift) ** 2) / 2, KEY, init=0.0).loc
 
     assert_allclose(jax.vmap(centre)(jnp.array([-2.0, 5.0])), [-2, 5], atol=0.01)
+
+
+def test_a_good_fit_with_a_faint_heavy_tail_is_not_doubted_and_a_poor_one_is():
+    @jp.model
+    def gauge(site):
+        site("y", jp.Normal(site("level", jp.Normal(0, 100)), site("noise", jp.HalfCauchy(5))))
+
+    for seed in range(5):
+        assert not jp.vi(jp.condition(gauge(), y=Y), jax.random.key(seed)).warnings
+        assert quietly(jp.vi, jp.condition(gauge(), y=Y[:2]), jax.random.key(seed)).warnings
