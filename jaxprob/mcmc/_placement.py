@@ -23,7 +23,9 @@ from jaxprob.mcmc._stage import Job
 _MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python the work
 
 # LLVM's heavier passes add a third to the compile time, and make these loops no faster.
-_CPU_OPTIONS = {"xla_backend_optimization_level": 1}
+_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):  # whose YNNPACK kernels round a long sum by the number of cores
+    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 # Once the chains fill the cores, sharing out each loop over the data as well only slows it down.
 _UNSHARED_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 

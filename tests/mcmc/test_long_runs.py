@@ -225,3 +225,21 @@ def test_with_the_persistent_cache_a_new_process_compiles_nothing(tmp_path):
         int(subprocess.check_output(command, env=environment, timeout=120)) for _ in "12"
     )
     assert first > 0 == second
+
+
+ON_SOME_CORES = """
+import os, sys
+os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
+import jax, numpy as np, jaxprob as jp
+x = np.random.default_rng(0).normal(size=(100_000, 10))
+prior = jp.model(lambda site, x: site("y", jp.Bernoulli(logits=x @ site("b", jp.Flat((10,))))))(x)
+options = dict(num_draws=5, num_warmup=10, max_tree_depth=4)
+run = jp.nuts(jp.condition(prior, y=x[:, 0] ** 2 > 1), jax.random.key(0), **options)
+print(run.draws["b"].tolist())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it chooses cores")
+def test_long_sums_give_the_same_draws_on_one_core_and_on_all():
+    command = [sys.executable, "-W", "ignore", "-c", ON_SOME_CORES]
+    assert subprocess.check_output([*command, "1"]) == subprocess.check_output([*command, "64"])
