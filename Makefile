@@ -35,6 +35,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/fitting.py accuracy $(DATA)
 	$(BIN)/python benchmarks/fitting.py race $(DATA)
 	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/funnels.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

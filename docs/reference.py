@@ -2,14 +2,13 @@
 
 import pathlib
 import sys
-import types
 
 import pdoc
 
 import jaxprob as jp
 
 # Public names load on first use, and pdoc reads only what is loaded.
-members = [getattr(jp, name) for name in jp.__all__]
-modules = [member.__name__ for member in members if isinstance(member, types.ModuleType)]
+for name in jp.__all__:
+    getattr(jp, name)
 pdoc.render.configure(docformat="google", show_source=False)
-pdoc.pdoc("jaxprob", *modules, output_directory=pathlib.Path(sys.argv[1]))
+pdoc.pdoc("jaxprob", output_directory=pathlib.Path(sys.argv[1]))

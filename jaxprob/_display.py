@@ -65,3 +65,16 @@ class Table(NamedTuple):
         table = f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
         return f"<div>{title}{table}{notes}</div>"
+
+
+class Tabular:
+    """A mixin for what prints as a table."""
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
+        raise NotImplementedError

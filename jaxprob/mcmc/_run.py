@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import gathered, is_traced
-from jaxprob._display import Table
+from jaxprob._display import Table, Tabular
 from jaxprob._pytree import Pytree, static
 from jaxprob._staging import Compiling, call_traced
 from jaxprob.mcmc import _archive, _arviz, _storage
@@ -28,7 +28,7 @@ from jaxprob.models.potential import Potential
 _MOST_ROWS = 10  # of each site, when a run is printed
 
 
-class Run(Pytree):
+class Run(Tabular, Pytree):
     """Draws, with what is needed to judge them. Under `vmap`, every array gains leading axes.
 
     Attributes:
@@ -173,12 +173,6 @@ class Run(Pytree):
         except (pickle.PicklingError, AttributeError, TypeError):
             return vars(self) | {"_target": None}
         return vars(self)
-
-    def __repr__(self) -> str:
-        return self._table().text()
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
 
     def _brief(self) -> str:
         return f"<{self._title}>"

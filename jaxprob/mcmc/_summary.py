@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from jaxprob import _optional, diagnostics
-from jaxprob._display import Table
+from jaxprob._display import Table, Tabular
 from jaxprob.models.targets import by_path
 
 _FORMATS = {"ess_bulk": ".0f", "ess_tail": ".0f", "rhat": ".3f", "mcse": ".2g"}
 
 
-class Summary(dict[str, dict[str, float]]):
+class Summary(Tabular, dict[str, dict[str, float]]):
     """It prints as a table, and reads as `summary["theta[0]"]["mean"]`."""
 
     @classmethod
@@ -32,12 +32,6 @@ class Summary(dict[str, dict[str, float]]):
         """A `pandas.DataFrame` with the same rows and columns."""
         pandas = _optional.require("pandas", "to_pandas", "pandas")
         return pandas.DataFrame.from_dict(self, orient="index")
-
-    def __repr__(self) -> str:
-        return self._table().text()
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
 
     def _table(self) -> Table:
         rows = [["", *next(iter(self.values()), {})]]

@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxprob import safe
 from jaxprob._arrays import Shape, as_key, as_shape
-from jaxprob._display import Table
+from jaxprob._display import Table, Tabular
 from jaxprob._pytree import static
 from jaxprob._staging import call_traced
 from jaxprob.distributions.distribution import Distribution
@@ -113,7 +113,7 @@ class ModelFunction(Generic[P]):
         return path if found is self else (ModelFunction, self._recipe())
 
 
-class Model(Distribution, guarded=False):
+class Model(Tabular, Distribution, guarded=False):
     """A distribution over dicts of arrays by site. `jp.condition` fixes some of the sites."""
 
     function: ModelFunction[...] = static()
@@ -163,12 +163,6 @@ class Model(Distribution, guarded=False):
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Any, Array]:
         values = self.sample(key, shape)
         return values, self.log_prob(values)
-
-    def __repr__(self) -> str:
-        return self._table().text()
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
 
     def _brief(self) -> str:
         return f"<{self._title}>"
