@@ -1,6 +1,8 @@
 """A progress bar on standard error, or as a widget in a notebook."""
 
+import functools
 import importlib.util
+import shutil
 import sys
 from typing import Any, Self
 
@@ -42,5 +44,8 @@ def _in_notebook() -> bool:
 
 
 def _tqdm() -> Any:
-    has_widgets = _in_notebook() and importlib.util.find_spec("ipywidgets")
-    return importlib.import_module("tqdm.notebook" if has_widgets else "tqdm").tqdm
+    if _in_notebook() and importlib.util.find_spec("ipywidgets"):
+        return importlib.import_module("tqdm.notebook").tqdm
+    # tqdm would draw nothing in a terminal that gives its size as 0, as a container's may.
+    columns, rows = shutil.get_terminal_size((100, 24))
+    return functools.partial(importlib.import_module("tqdm").tqdm, ncols=columns - 1, nrows=rows)

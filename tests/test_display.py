@@ -95,3 +95,12 @@ def test_progress_is_shown_in_a_terminal_and_not_in_a_pipe(call, words, monkeypa
     assert printed(io.StringIO()) == printed(Terminal(), progress=False) == ""
     for text in printed(Terminal()), printed(io.StringIO(), progress=True):
         assert all(word in text for word in ["Compiling", "left", *words]), text
+
+
+def test_progress_is_drawn_in_a_terminal_of_no_size(monkeypatch):
+    reader, writer = pytest.importorskip("pty").openpty()
+    with open(reader, "rb", 0) as screen, open(writer, "w") as terminal:
+        monkeypatch.setattr(sys, "stderr", terminal)
+        jp.nuts(jp.Normal(), KEY)
+        print("done", file=terminal, flush=True)
+        assert b"Compiling" in screen.read(1000)

@@ -14,7 +14,7 @@ from jaxprob.fitting import loops
 from jaxprob.fitting.minibatches import Minibatches
 
 _LEVELS = 6
-_SHORTEST_WINDOW, _LONGEST_WINDOW = 40, 2000
+_SHORTEST_WINDOW, _LONGEST_WINDOW = 40, 500
 
 
 class Move(NamedTuple):
@@ -55,7 +55,9 @@ class Schedule(NamedTuple):
 
     @property
     def levels(self) -> int:
-        return _LEVELS + int(math.log2(self.batches.epoch) // 2)  # minibatches add noise to quell
+        """Minibatches need steps so small that they average over several epochs, if time allows."""
+        wanted = math.ceil(math.log2(self.batches.epoch)) + 4
+        return max(_LEVELS, min(wanted, int(math.log2(self.max_steps)) - 2))
 
     def anneal(self, advance: Callable[[Place], Any], start: Place, dtype: Any, bar: Bar) -> Trail:
         """`advance` is `run_window` with its step, compiled or not."""
@@ -96,6 +98,11 @@ class Schedule(NamedTuple):
         ratios = drift**2 / xp.where(squares > 0, squares, 1)
         is_at_rest = (ratios.mean() < 1.5) & (ratios.max() < 4 + 2 * math.log(ratios.size))
         is_exact = log_weights.var() < 1e-4  # equal weights mean that the guide is the posterior
-        level = place.level + ((is_at_rest | is_exact) & xp.isfinite(log_weights).any())
+        is_done = (is_at_rest | is_exact) & xp.isfinite(log_weights).any()
+        if self.batches.names:
+            # Batches leave a bias in proportion to the step, under noise that hides it from the
+            # test. So each level lasts long enough to forget the bias of the one before.
+            is_done &= place.steps + self.window >= 2 ** (place.level + 3)
+        level = place.level + is_done
         average = jax.tree.map(lambda x, total: x + total / self.window, origin, moved)
         return Place(state, average, place.steps + self.window, row, level), log_weights.mean(-1)

@@ -100,8 +100,9 @@ def natural_step(frame: Frame, noise: Any, log_weights: Any, gradients: Any, sha
     curvature = xp.sqrt(xp.maximum((misfit**2).sum(), (residuals**2).sum() / count))
     rate = xp.minimum(_FULL_RATE * share * unit, 1 / curvature)
     moved = _reshaped(_shifted(frame, rate * pull), rate * misfit)
-    is_fine = (is_usable.sum() >= 2) & xp.isfinite(moved.loc).all() & (moved.diagonal > 0).all()
-    is_fine &= xp.isfinite(moved.root).all() & xp.isfinite(moved.diagonal).all()
+    is_fine = (is_usable.sum() >= 2) & (moved.diagonal > 0).all()
+    for x in moved.loc, moved.root, moved.diagonal:  # whose squares and sums must stay finite
+        is_fine &= (xp.abs(x) < float(jnp.finfo(x.dtype).max) ** 0.45).all()
     if xp is jnp:
         moved = jax.tree.map(lambda a, b: jnp.where(is_fine, a, b), moved, _retreat(frame, noise))
     elif not is_fine:

@@ -37,13 +37,18 @@ class VariationalApproximation(Approximation, guarded=False):
     num_steps: Array
     _log_weights: Array
     _shifts: dict[str, Array]  # how far importance weights move each site's mean
+    _runaway: dict[str, Array]  # whether its draws near the end of the floats
 
     @classmethod
     def _of(cls, U: Potential, outcome: Outcome) -> "VariationalApproximation":
         guide, trails, log_weights, draws, params = outcome
         converged = trails[-1].converged & array_module(log_weights).isfinite(log_weights).all()
         shifts = {name: _shift(x, log_weights) for name, x in draws.items()}
-        arrays = jax.device_put((converged, *_join_histories(trails), log_weights, shifts))
+        huge = float(np.finfo(log_weights.dtype).max) ** 0.35
+        runaway = {name: (abs(x * 1.0) > huge).any() for name, x in draws.items()}
+        for flag in runaway.values():
+            converged &= ~flag
+        arrays = jax.device_put((converged, *_join_histories(trails), log_weights, shifts, runaway))
         return cls(guide, arrays[0], U, params, *arrays[1:])
 
     @property
@@ -73,10 +78,16 @@ class VariationalApproximation(Approximation, guarded=False):
             weights = np.exp(log_weights - log_weights.max(-1, keepdims=True))
             effective = weights.mean(-1) ** 2 / (weights**2).mean(-1)
         finite = np.isfinite(log_weights).mean(-1)
-        return self.converged, self.pareto_k, effective, finite, self._shifts
+        return self.converged, self.pareto_k, effective, finite, self._shifts, self._runaway
 
     def _problems(self, evidence: Any) -> Iterator[str]:
-        converged, k, effective, finite, shifts = evidence
+        converged, k, effective, finite, shifts, runaway = evidence
+        if names := flagged(runaway):
+            yield (
+                f"The guide runs off to infinity in {names}, so the posterior may be improper. Give"
+                " those sites a firmer prior."
+            )
+            return
         worst = repr(max(shifts, key=lambda name: shifts[name]))
         advice = "Try a richer guide, or jp.nuts."
         if finite < 1:

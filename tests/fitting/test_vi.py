@@ -108,6 +108,16 @@ def test_minibatches_find_the_posterior_of_all_the_data():
     assert_allclose(fitted.scale["beta"], SD, rtol=0.08)
 
 
+def test_a_hundred_batches_leave_no_bias():
+    random = np.random.default_rng(0)
+    x = np.eye(3)[random.integers(3, size=20_000)]
+    y = random.normal(x @ [0, 1, 2])
+    options = {"batch_size": 200, "subsample": ("x", "y")}
+    fitted = jp.vi(jp.condition(regression(x), y=y), KEY, **options)
+    precision = 1 / 25 + x.sum(0)
+    assert_allclose((fitted.loc["beta"] - y @ x / precision) * precision**0.5, 0, atol=0.05)
+
+
 @jp.model
 def noisy(site, x, count):
     site("y", jp.Normal(x + site("own", jp.Normal(), shape=(count or len(x),))))
@@ -191,3 +201,10 @@ def test_a_good_fit_with_a_faint_heavy_tail_is_not_doubted_and_a_poor_one_is():
     for seed in range(5):
         assert not jp.vi(jp.condition(gauge(), y=Y), jax.random.key(seed)).warnings
         assert quietly(jp.vi, jp.condition(gauge(), y=Y[:2]), jax.random.key(seed)).warnings
+
+
+@pytest.mark.parametrize("guide", ["mean_field", "full_rank"])
+def test_an_improper_posterior_is_named(guide):
+    with pytest.warns(UserWarning, match="infinity in 'free',"):
+        fitted = jp.vi({"free": jp.Flat(), "tame": jp.Normal()}, KEY, guide=guide, max_steps=2000)
+    assert not fitted.converged and np.isfinite(fitted.sample(KEY)["free"])
