@@ -152,7 +152,8 @@ def press_ctrl_c(monkeypatch, when):
     def report(_, status):
         if when(status):
             monkeypatch.undo()
-            signal.raise_signal(signal.SIGINT)
+            # As Python handles it. A real signal is ignored when the tests run in the background.
+            signal.default_int_handler(signal.SIGINT, None)
 
     monkeypatch.setattr(_progress.Progress, "report", report)
 
