@@ -1,7 +1,7 @@
 """Arrays and tables as people read them, in a terminal and in a notebook."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -31,6 +31,17 @@ def _numbers(nested: Any) -> str:
     if isinstance(nested, list):
         return f"[{', '.join(map(_numbers, nested))}]"
     return f"{nested:.6g}" if isinstance(nested, float) else str(nested)
+
+
+def problems_in_batch(
+    noun: str, shape: tuple[int, ...], batch: Any, find: Callable[[Any], Iterable[str]]
+) -> list[str]:
+    """What `find` says of each member of a pytree with these leading axes, after its index."""
+    return [
+        f"{noun} {index[0] if len(index) == 1 else index}: {problem}" if index else problem
+        for index in np.ndindex(shape)
+        for problem in find(jax.tree.map(lambda x, index=index: x[index], batch))
+    ]
 
 
 class Table(NamedTuple):

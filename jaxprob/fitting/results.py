@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jaxprob._arrays import is_traced
+from jaxprob._display import problems_in_batch
 
 
 class Judged:
@@ -21,11 +22,7 @@ class Judged:
         if is_traced(self):
             raise TypeError("warnings needs numbers. Return the result from jit or vmap first.")
         evidence = jax.tree.map(np.asarray, self._evidence())
-        return [
-            f"Result {index[0] if len(index) == 1 else index}: {problem}" if index else problem
-            for index in np.ndindex(self.converged.shape)
-            for problem in self._problems(jax.tree.map(lambda x, index=index: x[index], evidence))
-        ]
+        return problems_in_batch("Result", self.converged.shape, evidence, self._problems)
 
     def _announced(self) -> Self:
         if not is_traced(self):

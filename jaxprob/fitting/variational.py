@@ -59,7 +59,8 @@ class VariationalApproximation(Approximation, guarded=False):
     @property
     def log_evidence(self) -> Any:
         """log p(data) by importance sampling from the guide. Trust it if `pareto_k` < 0.7."""
-        weights, xp = self._weights(), array_module(self._weights())
+        weights = self._weights()
+        xp = array_module(weights)
         return weights.max(-1) + xp.log(xp.exp(weights - weights.max(-1, keepdims=True)).mean(-1))
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob._arrays import gathered, is_traced
-from jaxprob._display import Table, Tabular
+from jaxprob._display import Table, Tabular, problems_in_batch
 from jaxprob._pytree import Pytree, static
 from jaxprob._staging import Compiling, call_traced
 from jaxprob.mcmc import _archive, _arviz, _storage
@@ -96,11 +96,7 @@ class Run(Tabular, Pytree):
     def warnings(self) -> list[str]:
         """What is wrong with this run and what to try, in words. It is empty if nothing is."""
         run = self._on_host("warnings")
-        return [
-            f"Run {index[0] if len(index) == 1 else index}: {problem}" if index else problem
-            for index in np.ndindex(run._positions.shape[:-3])
-            for problem in find_problems(jax.tree.map(lambda x, index=index: x[index], run))
-        ]
+        return problems_in_batch("Run", run._positions.shape[:-3], run, find_problems)
 
     def summary(self) -> Summary:
         """A table with a row for each scalar: moments, quantiles and diagnostics.
