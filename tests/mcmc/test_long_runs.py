@@ -92,7 +92,9 @@ def test_a_run_extends_under_jit_and_after_it():
 
 
 def test_format_version_1_still_opens():
-    run = jp.load(pathlib.Path(__file__).with_name("version_1.zip"), posterior())
+    run = jp.load(
+        pathlib.Path(__file__).parents[1] / "promises/released/version_1.zip", posterior()
+    )
     assert run.draws["fit"].shape == (2, 5, 6) and run.stats["lp"].shape == (2, 5)
     assert_array_equal(quietly(run.extend, 3).draws["slope"][:, :5], run.draws["slope"])
 
