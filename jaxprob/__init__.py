@@ -7,6 +7,11 @@ is imported when it is first used, so that a program pays only for the families 
 import ast as _ast
 import importlib as _importlib
 import pkgutil as _pkgutil
+import sys as _sys
+
+from jaxprob.core import moved as _moved
+
+_sys.meta_path.append(_moved.Finder())
 
 _HOMES = {
     alias.name: str(statement.module)

@@ -1,5 +1,5 @@
 from jaxprob import bijectors, constraints, debug, diagnostics, mcmc, safe
-from jaxprob._parameters import parameter
+from jaxprob.core.parameters import parameter
 from jaxprob.distributions.combinators.censored import Censored
 from jaxprob.distributions.combinators.hurdle import Hurdle
 from jaxprob.distributions.combinators.independent import Independent

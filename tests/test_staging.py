@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxprob as jp
-from jaxprob._staging import call_traced, stage
+from jaxprob.tracing.staging import call_traced, stage
 from tests.helpers import KEY, compilations
 
 

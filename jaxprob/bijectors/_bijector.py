@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape, as_float
-from jaxprob._parameters import Parametrised
 from jaxprob.constraints import Constraint
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_float
+from jaxprob.core.parameters import Parametrised
 
 
 class Bijector(Parametrised):

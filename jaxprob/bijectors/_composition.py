@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
-from jaxprob._parameters import sum_over_last
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.constraints import Constraint
 from jaxprob.constraints._image import image
+from jaxprob.core.arrays import Shape
+from jaxprob.core.parameters import sum_over_last
 
 
 def require_bijector(value: Any, name: str) -> None:

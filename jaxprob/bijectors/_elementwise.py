@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.constraints._intervals import nonzero, open_signed_unit_interval, open_unit_interval
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.special.logistic import log_sigmoid, log_sigmoid_slope, sigmoid
 from jaxprob.special.logs import LOG_2, log1mexp
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.constraints import Constraint
 from jaxprob.constraints._intervals import Interval
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.special.logistic import log_sigmoid_slope, sigmoid
 
 

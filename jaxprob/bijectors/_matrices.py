@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.bijectors._elementwise import Tanh
+from jaxprob.core.arrays import Shape
 from jaxprob.special import triangular
 from jaxprob.special.logs import LOG_2
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import Shape, as_shape
-from jaxprob._pytree import static
 from jaxprob.bijectors._bijector import Bijector
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_shape
+from jaxprob.core.pytree import static
 
 
 class Permute(Bijector):

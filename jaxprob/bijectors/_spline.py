@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import as_float
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.bijectors._bijector import Bijector
+from jaxprob.core.inputs import as_float
+from jaxprob.core.parameters import Parameter, parameter
 
 _FLOOR = 1e-3  # the least share of an even bin, and the least slope, from unconstrained numbers
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.constraints import Constraint
 from jaxprob.constraints._vectors import ZeroSums
+from jaxprob.core.arrays import Shape
 
 
 class ToOrdered(Bijector):

@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import array_module, is_float, read
-from jaxprob._parameters import Parametrised
+from jaxprob.core.arrays import is_float
+from jaxprob.core.host import array_module
+from jaxprob.core.inputs import read
+from jaxprob.core.parameters import Parametrised
 
 if TYPE_CHECKING:
     from jaxprob.bijectors import Bijector

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._parameters import Parameter, parameter
-from jaxprob._pytree import static
 from jaxprob.constraints._constraint import Constraint
 from jaxprob.constraints._intervals import Interval, as_bounds
+from jaxprob.core.parameters import Parameter, parameter
+from jaxprob.core.pytree import static
 from jaxprob.special.sums import sum_last
 
 

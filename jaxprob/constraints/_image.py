@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._parameters import all_over_last
 from jaxprob.constraints._constraint import Constraint
 from jaxprob.constraints._intervals import real
+from jaxprob.core.parameters import all_over_last
 
 if TYPE_CHECKING:
     from jaxprob.bijectors import Bijector

@@ -6,10 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import as_floats, describe_first, is_traced, to_device
-from jaxprob._parameters import Parameter, parameter
-from jaxprob._pytree import static
 from jaxprob.constraints._constraint import Constraint
+from jaxprob.core.arrays import is_traced, to_device
+from jaxprob.core.inputs import as_floats, describe_first
+from jaxprob.core.parameters import Parameter, parameter
+from jaxprob.core.pytree import static
 
 if TYPE_CHECKING:
     from jaxprob.bijectors import Bijector

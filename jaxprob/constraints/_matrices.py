@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import working_dtype
 from jaxprob.constraints._constraint import Constraint, tolerance
+from jaxprob.core.arrays import working_dtype
 from jaxprob.special import triangular
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import working_dtype
-from jaxprob._parameters import all_over_last
 from jaxprob.constraints._constraint import Constraint, tolerance
+from jaxprob.core.arrays import working_dtype
+from jaxprob.core.parameters import all_over_last
 from jaxprob.special.sums import sum_last
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import is_float, is_traced
-from jaxprob._jaxprs import pick, replace
+from jaxprob.core.arrays import is_float, is_traced
+from jaxprob.tracing.jaxprs import pick, replace
 
 Leaves = list[Array]
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import describe_first
+from jaxprob.core.differences import STEPS, judge_slope
+from jaxprob.core.inputs import describe_first
 from jaxprob.debug._call import FloatCall, Leaves, weights
-from jaxprob.debug._differences import STEPS, judge_slope
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,8 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprob._arrays import describe_first
-from jaxprob._jaxprs import NEEDS_VALUES, run
+from jaxprob.core.inputs import describe_first
 from jaxprob.debug import _remedies
 from jaxprob.debug._call import FloatCall, Leaves, weighted_sum
 from jaxprob.debug._labels import Label, Location, users_line, with_labels
@@ -27,6 +26,7 @@ from jaxprob.debug._provenance import (
     is_elementwise,
 )
 from jaxprob.safe import exclude_unused
+from jaxprob.tracing.jaxprs import NEEDS_VALUES, run
 
 
 @dataclasses.dataclass(frozen=True)

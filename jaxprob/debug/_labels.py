@@ -13,8 +13,8 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from jaxprob._jaxprs import rewrite, rewrite_inside
 from jaxprob.safe._exclude.wrapper import definition_of
+from jaxprob.tracing.jaxprs import rewrite, rewrite_inside
 
 _OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _FOUNDATIONS = (_OWN, *(os.path.dirname(module.__file__ or "") + os.sep for module in (jax, np)))

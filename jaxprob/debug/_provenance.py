@@ -13,8 +13,8 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxprob._jaxprs import CALLS, MOVES, bind, interpret, is_inexact, run, split_scan
 from jaxprob.debug._labels import number_of
+from jaxprob.tracing.jaxprs import CALLS, MOVES, bind, interpret, is_inexact, run, split_scan
 
 LITERAL = "a constant"
 _FINITE = 2**20  # later than any origin, and exact as a float32

@@ -12,14 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxprob._arrays import array_module, is_traced, read
-from jaxprob._staging import usable_cores
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.host import array_module
+from jaxprob.core.inputs import read
 from jaxprob.diagnostics._estimators import (
     effective_size,
     normal_scores,
     split,
     split_rhat,
 )
+from jaxprob.tracing.staging import usable_cores
 
 _FEWEST_DRAWS = 4
 _BLOCK = 2**16  # numbers handled at once, so that the temporaries stay in the cache

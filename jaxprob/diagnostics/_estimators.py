@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 
 
 def split(x: Any) -> Any:

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape, as_shape
-from jaxprob._parameters import Parametrised, any_over_last
 from jaxprob.constraints import Constraint
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_shape
+from jaxprob.core.parameters import Parametrised, any_over_last
 from jaxprob.distributions import edges, guards, tails
 
 

@@ -13,15 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import (
-    DType,
-    Shape,
-    float_dtype,
-    is_float,
-    working_dtype,
-)
-from jaxprob._derivatives import as_if
-from jaxprob._parameters import all_over_last, any_over_last
+from jaxprob.core.arrays import DType, Shape, float_dtype, is_float, working_dtype
+from jaxprob.core.derivatives import as_if
+from jaxprob.core.parameters import all_over_last, any_over_last
 from jaxprob.distributions.slopes import with_slopes
 
 if TYPE_CHECKING:

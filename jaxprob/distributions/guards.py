@@ -13,19 +13,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import (
+from jaxprob.core.arrays import (
     DType,
     Shape,
-    as_flags,
-    as_key,
-    as_shape,
     float_dtype,
     insists_on_dtype,
     is_traced,
-    read,
     to_device,
     working_dtype,
 )
+from jaxprob.core.inputs import as_flags, as_key, as_shape, read
 from jaxprob.distributions import edges
 from jaxprob.distributions.edges import Formula
 

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxprob._derivatives import custom_jvp
-from jaxprob._jaxprs import pick, replace
+from jaxprob.core.derivatives import custom_jvp
 from jaxprob.distributions import edges
 from jaxprob.special.bisection import first_float_where
 from jaxprob.special.logs import log, log1m, log1mexp, log_sub
+from jaxprob.tracing.jaxprs import pick, replace
 
 if TYPE_CHECKING:
     from jaxprob.distributions.distribution import Distribution

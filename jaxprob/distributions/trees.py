@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import as_key
+from jaxprob.core.inputs import as_key
 from jaxprob.distributions.distribution import Distribution
 
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxprob._arrays import array_module, is_traced
-from jaxprob._progress import Bar
-from jaxprob.fitting import loops
+from jaxprob.core import host
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.host import array_module
+from jaxprob.core.progress import Bar
 from jaxprob.fitting.minibatches import Minibatches
 
 _LEVELS = 6
@@ -64,19 +65,19 @@ class Schedule(NamedTuple):
 
         def one_window(trail: Trail) -> Trail:
             place, elbo = advance(trail.place)
-            steps, level, elbo = loops.on_host((place.steps, place.level, elbo))
+            steps, level, elbo = host.on_host((place.steps, place.level, elbo))
             if not is_traced(elbo):
                 bar.show(
                     "Fitting", int(level), self.levels, f"step {steps}, ELBO {elbo.mean():.1f}"
                 )
-            history = loops.write_at(trail.elbo, elbo.astype(dtype), steps - self.window)
+            history = host.write_at(trail.elbo, elbo.astype(dtype), steps - self.window)
             return Trail(place._replace(steps=steps, level=level), history, level >= self.levels)
 
         def goes_on(trail: Trail) -> Any:
             return ~trail.converged & (trail.place.steps + self.window <= self.max_steps)
 
         blank = Trail(start, np.zeros(self.max_steps, dtype), np.False_)
-        return loops.repeat_while(goes_on, one_window, blank)
+        return host.repeat_while(goes_on, one_window, blank)
 
     def run_window(self, step: Step, place: Place) -> tuple[Place, Any]:
         """With the ELBO's estimate at each step."""
@@ -92,7 +93,7 @@ class Schedule(NamedTuple):
             return carry, move.log_weights
 
         start = place.state, place.row, (jax.tree.map(xp.zeros_like, origin),) * 3
-        (state, row, (moved, *slopes)), log_weights = loops.scan(one_step, start, self.window)
+        (state, row, (moved, *slopes)), log_weights = host.scan(one_step, start, self.window)
         drift, squares = (xp.concatenate([x.ravel() for x in jax.tree.leaves(s)]) for s in slopes)
         # A slope that is only noise sums to about the root of its summed squares, or less.
         ratios = drift**2 / xp.where(squares > 0, squares, 1)

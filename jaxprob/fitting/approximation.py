@@ -6,16 +6,18 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import Shape, as_key, as_shape
-from jaxprob._display import brief
-from jaxprob._staging import call_traced
 from jaxprob.constraints import real
+from jaxprob.core.arrays import Shape
+from jaxprob.core.display import brief
+from jaxprob.core.inputs import as_key, as_shape
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.fitting.results import Judged
-from jaxprob.models.batching import map_in_blocks, map_over_values
+from jaxprob.models.batching import map_over_values
 from jaxprob.models.model import split_key
 from jaxprob.models.potential import Potential
 from jaxprob.models.trace import add_terms, kept_values, notes
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import call_traced
 
 
 class Approximation(Judged, Distribution, guarded=False):

@@ -13,15 +13,16 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import is_inside_trace, is_traced
-from jaxprob._progress import Bar
-from jaxprob._staging import Compiling, Program, call_traced, compile_ahead, stage
-from jaxprob.fitting import guides, loops
+from jaxprob.core import host
+from jaxprob.core.arrays import is_inside_trace, is_traced
+from jaxprob.core.progress import Bar
+from jaxprob.fitting import guides
 from jaxprob.fitting.annealing import Move, Place, Trail
 from jaxprob.fitting.natural import Frame, natural_step
 from jaxprob.fitting.task import Outcome, Task
-from jaxprob.models.batching import map_in_blocks
 from jaxprob.random import variates
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import Compiling, Program, call_traced, compile_ahead, stage
 
 _SMALL = 128  # unknowns, for which a dense frame is cheap
 _FIRST, _MEAN_FIELD, _CHECK = np.arange(3, dtype=np.int32)  # the stages, each with its own noise
@@ -36,7 +37,7 @@ def fit(task: Task, name: str, start: Any, bar: Bar) -> Outcome:
     if oracle.is_for_numpy:
         positions, log_weights = _check(oracle, task, frame)
     else:
-        positions, log_weights = loops.on_host(call_traced(_check_compiled, task, frame))
+        positions, log_weights = host.on_host(call_traced(_check_compiled, task, frame))
     draws = task.potential._packing.unpack(positions)
     return Outcome(guides.of_frame(frame), trails, log_weights, draws)
 
@@ -106,7 +107,7 @@ def _settle(oracle: _Oracle, task: Task, stage: Any, frame: Frame, bar: Bar) -> 
         trail = schedule.anneal(advance, start, frame.loc.dtype, bar)
     else:
         trail = task.anneal(step, oracle.evaluate, start, bar)
-    frame, (loc, _) = loops.on_host((trail.place.state, trail.place.average))
+    frame, (loc, _) = host.on_host((trail.place.state, trail.place.average))
     return frame._replace(loc=loc), trail
 
 
@@ -118,7 +119,7 @@ def _check(oracle: _Oracle, task: Task, frame: Frame) -> tuple[Any, Any]:
         return None, (positions, oracle.evaluate(task, positions, np.uint32(0))[0] - own)
 
     count = -(-task.num_checks // _shape_of_draws(task)[0])
-    positions, log_weights = loops.scan(block, None, count)[1]
+    positions, log_weights = host.scan(block, None, count)[1]
     return positions.reshape(-1, frame.loc.size), log_weights.ravel()
 
 

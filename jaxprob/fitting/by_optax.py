@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxprob._progress import Bar
-from jaxprob._staging import call_traced
-from jaxprob.fitting import by_natural_gradients, loops
+from jaxprob.core import host
+from jaxprob.core.progress import Bar
+from jaxprob.fitting import by_natural_gradients
 from jaxprob.fitting.annealing import Move, Place, Trail
 from jaxprob.fitting.elbo import as_guide, estimate_elbo
 from jaxprob.fitting.guides import Family
 from jaxprob.fitting.natural import FIRST_SCALE, Frame
 from jaxprob.fitting.task import Outcome, Task
-from jaxprob.models.batching import map_in_blocks
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import call_traced
 
 _START, _STEP, _CHECK = 3, 4, 5  # the stages, each with its own noise
 _LEARNING_RATE = 0.05
@@ -53,7 +54,7 @@ def fit_gaussian(
     family, params = call_traced(begin, task, frame)
     trail = _ascend(task, estimate, family, params, optimizer, bar)
     guide, weighed = call_traced(finish, task, family, trail.place.average)
-    return Outcome(guide, [*trails, trail], *loops.on_host(weighed))
+    return Outcome(guide, [*trails, trail], *host.on_host(weighed))
 
 
 def fit_own(
@@ -78,7 +79,7 @@ def fit_own(
 
     trail = _ascend(task, estimate, None, params, optimizer, bar)
     guide = as_guide(task.potential.model, make_guide(params := trail.place.average))
-    log_weights, draws = loops.on_host(call_traced(check, task, guide))
+    log_weights, draws = host.on_host(call_traced(check, task, guide))
     return Outcome(guide, [trail], log_weights, draws, params)
 
 

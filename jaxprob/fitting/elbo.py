@@ -6,12 +6,12 @@ from typing import Any
 import jax
 from jax import Array
 
-from jaxprob._arrays import as_count, as_key
-from jaxprob._staging import call_traced
+from jaxprob.core.inputs import as_count, as_key
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.fitting import surrogates
 from jaxprob.models.model import Model
 from jaxprob.models.targets import as_model
+from jaxprob.tracing.staging import call_traced
 
 
 def negative_elbo(target: Any, guide: Any, key: Any, *, num_samples: int = 1) -> Array:

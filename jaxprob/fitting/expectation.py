@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import as_count, as_key, is_float
-from jaxprob._staging import call_traced
+from jaxprob.core.arrays import is_float
+from jaxprob.core.inputs import as_count, as_key
+from jaxprob.distributions.enumeration import Outcomes, outcomes_of
 from jaxprob.distributions.trees import flatten_distributions
 from jaxprob.fitting import surrogates
-from jaxprob.fitting.enumeration import Outcomes, outcomes_of
-from jaxprob.models.batching import map_in_blocks
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import call_traced
 
 Estimator = Literal["auto", "pathwise", "score", "exact"]
 

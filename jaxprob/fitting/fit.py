@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import as_count, as_float, is_traced, to_device, working_dtype
-from jaxprob._parameters import require_member
-from jaxprob._pytree import Pytree
-from jaxprob._staging import call_traced
+from jaxprob.core.arrays import is_traced, to_device, working_dtype
+from jaxprob.core.inputs import as_count, as_float
+from jaxprob.core.parameters import require_member
+from jaxprob.core.pytree import Pytree
 from jaxprob.distributions import edges
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.distributions.guards import as_point
@@ -21,6 +21,7 @@ from jaxprob.fitting.minimize import Minimum, best_of, check_optimizer
 from jaxprob.fitting.parameters import from_unconstrained, map_free, to_unconstrained
 from jaxprob.fitting.results import Judged, problems_of
 from jaxprob.models.observations import Censoring, Imputed, Missing, Observation, as_observation
+from jaxprob.tracing.staging import call_traced
 
 
 class Fit(Judged, Pytree):

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._pytree import Pytree
+from jaxprob.core.pytree import Pytree
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.continuous.normal import Normal
 from jaxprob.distributions.distribution import Distribution

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import as_count
+from jaxprob.core.inputs import as_count
 from jaxprob.models.model import Model
 from jaxprob.models.observations import Imputed
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import as_count, as_key, is_traced
-from jaxprob._pytree import Pytree
-from jaxprob._staging import call_traced
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.inputs import as_count, as_key
+from jaxprob.core.pytree import Pytree
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.fitting.approximation import Approximation
 from jaxprob.fitting.lbfgs import gradient_and_hessian
@@ -21,6 +21,7 @@ from jaxprob.models.init import Candidates, read_init
 from jaxprob.models.potential import Potential
 from jaxprob.models.trace import add_terms
 from jaxprob.special import triangular
+from jaxprob.tracing.staging import call_traced
 
 
 class Mode(Judged, Pytree):

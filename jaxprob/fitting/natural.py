@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 from jaxprob.distributions.multivariate.covariance import invert_lower
 from jaxprob.fitting.annealing import Move
 from jaxprob.models import starts

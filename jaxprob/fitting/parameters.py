@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import as_float
-from jaxprob._parameters import Parametrised
 from jaxprob.constraints import Constraint
 from jaxprob.constraints._vectors import log_weights, weights
+from jaxprob.core.inputs import as_float
+from jaxprob.core.parameters import Parametrised
 from jaxprob.distributions.trees import flatten_distributions
 from jaxprob.models.arguments import path_name
 

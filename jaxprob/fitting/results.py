@@ -7,8 +7,8 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from jaxprob._arrays import is_traced
-from jaxprob._display import problems_in_batch
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.display import problems_in_batch
 
 
 class Judged:

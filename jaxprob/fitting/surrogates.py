@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxprob._derivatives import custom_jvp
+from jaxprob.core.derivatives import custom_jvp
 from jaxprob.distributions.combinators.bounded import WithBounds
 from jaxprob.distributions.combinators.gated import WithGate
 from jaxprob.distributions.combinators.independent import Independent

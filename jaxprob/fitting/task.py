@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from jaxprob._progress import Bar
-from jaxprob._pytree import Pytree, static
-from jaxprob._staging import traced_once
+from jaxprob.core.progress import Bar
+from jaxprob.core.pytree import Pytree, static
 from jaxprob.fitting.annealing import Move, Place, Schedule, Trail
 from jaxprob.models.potential import Potential
 from jaxprob.models.trace import add_terms
+from jaxprob.tracing.staging import traced_once
 
 _CHECKS, _FEWEST_CHECKS, _MOST_CHECKED_NUMBERS = 4000, 400, 2 * 10**7
 

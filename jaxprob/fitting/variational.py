@@ -7,11 +7,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import array_module, is_traced
-from jaxprob.fitting import loops
+from jaxprob.core import host
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.host import array_module
+from jaxprob.diagnostics._pareto import pareto_k
 from jaxprob.fitting.annealing import Trail
 from jaxprob.fitting.approximation import Approximation
-from jaxprob.fitting.pareto import pareto_k
 from jaxprob.fitting.results import flagged
 from jaxprob.fitting.task import Outcome
 from jaxprob.models.potential import Potential
@@ -129,7 +130,7 @@ def _join_histories(trails: list[Trail]) -> tuple[Any, Any]:
     history = np.zeros(sum(len(trail.elbo) for trail in trails), trails[0].elbo.dtype)
     steps: Any = np.int32(0)
     for trail in trails:
-        history, steps = loops.write_at(history, trail.elbo, steps), steps + trail.place.steps
+        history, steps = host.write_at(history, trail.elbo, steps), steps + trail.place.steps
     if is_traced(history):
         return history[array_module(history).minimum(np.arange(len(history)), steps - 1)], steps
     return history[:steps], steps

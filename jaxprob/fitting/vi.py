@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprob._arrays import as_count, as_float, as_key, is_inside_trace, is_traced
-from jaxprob._progress import Bar
-from jaxprob._staging import call_traced
-from jaxprob.fitting import by_natural_gradients, by_optax, guides, loops
+from jaxprob.core import host
+from jaxprob.core.arrays import is_inside_trace, is_traced
+from jaxprob.core.inputs import as_count, as_float, as_key
+from jaxprob.core.progress import Bar
+from jaxprob.fitting import by_natural_gradients, by_optax, guides
 from jaxprob.fitting.annealing import Schedule
 from jaxprob.fitting.minibatches import Minibatches
 from jaxprob.fitting.minimize import check_optimizer
@@ -19,6 +20,7 @@ from jaxprob.models import starts
 from jaxprob.models.arguments import is_number_list
 from jaxprob.models.init import Candidates, read_init
 from jaxprob.models.potential import Potential
+from jaxprob.tracing.staging import call_traced
 
 
 def vi(
@@ -97,7 +99,7 @@ def _read_params(params: Any) -> Any:
 def _first_mean(U: Potential, init: Any) -> Any:
     U._require_unknowns()
     zeros = np.zeros((1, starts.COUNT, U._packing.size), U._packing.dtype)
-    return loops.on_host(Candidates(U, read_init(U, init, 1))(zeros))[0, 0]
+    return host.on_host(Candidates(U, read_init(U, init, 1))(zeros))[0, 0]
 
 
 def _is_own_guide(guide: Any, params: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 import jax
 from jax import Array
 
-from jaxprob._arrays import as_count
+from jaxprob.core.inputs import as_count
 from jaxprob.mcmc._hmc import Hmc
 from jaxprob.mcmc._integrator import Dynamics, Info, Phase, Point
 from jaxprob.mcmc._nuts import Nuts

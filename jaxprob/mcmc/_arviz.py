@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxprob import _optional
-from jaxprob._arrays import gathered
+from jaxprob.core import optional
+from jaxprob.core.arrays import gathered
 from jaxprob.models import predict
 from jaxprob.models.outline import SiteInfo, require_mapping
 from jaxprob.models.potential import Potential
@@ -33,7 +33,7 @@ def convert(
     predictive: Any,
     with_log_likelihood: bool,
 ) -> Any:
-    arviz, xarray = (_optional.require(name, "to_arviz", "arviz") for name in ("arviz", "xarray"))
+    arviz, xarray = (optional.require(name, "to_arviz", "arviz") for name in ("arviz", "xarray"))
     coords, predictive = ({} if given is None else given for given in (coords, predictive))
     require_mapping(predictive, "predictive")
     sites, draws = {} if U is None else U.model._outline().sites, by_path(gathered(draws))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxprob._arrays import DType
-from jaxprob.debug._differences import Verdict
+from jaxprob.core.arrays import DType
+from jaxprob.core.differences import Verdict
 from jaxprob.mcmc._fisher import Scatter
 from jaxprob.mcmc._form import Form
 from jaxprob.mcmc._integrator import Point

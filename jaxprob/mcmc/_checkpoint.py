@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprob._arrays import gathered
+from jaxprob.core.arrays import gathered
 from jaxprob.mcmc import _archive, _storage
 from jaxprob.mcmc._driver import Pace, Status
 from jaxprob.mcmc._identity import find_difference

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprob._arrays import array_module
-from jaxprob.debug._differences import STEPS, judge_slope
+from jaxprob.core.differences import STEPS, judge_slope
+from jaxprob.core.host import array_module
 from jaxprob.mcmc._chains import Chains
 from jaxprob.mcmc._schedule import DIRECTIONS, Stage
 from jaxprob.mcmc._segment import History

@@ -4,11 +4,11 @@ from typing import Self
 
 import jax
 
-from jaxprob._pytree import Pytree
-from jaxprob._staging import Program, stage
-from jaxprob.mcmc import _cost
+from jaxprob.core.pytree import Pytree
 from jaxprob.mcmc._integrator import Evaluate
 from jaxprob.models.potential import Potential
+from jaxprob.tracing import cost
+from jaxprob.tracing.staging import Program, stage
 
 
 class Density(Pytree):
@@ -24,7 +24,7 @@ class Density(Pytree):
 
     @property
     def cost(self) -> float:
-        return _cost.count(self.program.code.jaxpr)
+        return cost.count(self.program.code.jaxpr)
 
     def prepare(self) -> Evaluate:
         """Compute the terms that depend on the data alone. Call it outside the sampler's loops."""

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 from jaxprob.mcmc import _placement
 from jaxprob.mcmc._chains import Chains, take_row
 from jaxprob.mcmc._integrator import Info

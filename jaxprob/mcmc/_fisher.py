@@ -9,7 +9,7 @@ Everything here takes NumPy or JAX arrays, with any leading axes.
 
 from typing import Any, NamedTuple
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 from jaxprob.mcmc._metric import scales_of
 
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from jaxprob._arrays import DType
+from jaxprob.core.arrays import DType
 from jaxprob.mcmc._metric import BLOCK, Metric, Stretch
 
 MetricName = Literal["auto", "diagonal", "low_rank", "dense"]
@@ -58,7 +58,7 @@ class Form(NamedTuple):
 
 
 def direction_cost(size: int) -> float:
-    """What one direction adds to a leapfrog step, in the units of `_cost.count`."""
+    """What one direction adds to a leapfrog step, in the units of `cost.count`."""
     return size + 30
 
 

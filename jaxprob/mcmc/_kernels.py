@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import as_float, as_key, is_traced, to_device
-from jaxprob._parameters import require_member
-from jaxprob._pytree import Pytree, static
-from jaxprob._staging import Program, call_traced
+from jaxprob.core.arrays import is_traced, to_device
+from jaxprob.core.inputs import as_float, as_key
+from jaxprob.core.parameters import require_member
+from jaxprob.core.pytree import Pytree, static
 from jaxprob.mcmc._algorithm import Algorithm, checked_hmc, checked_nuts, run_to_end
 from jaxprob.mcmc._density import Density
 from jaxprob.mcmc._integrator import Dynamics, Info, Point
@@ -19,6 +19,7 @@ from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._noise import Noise
 from jaxprob.models.blame import no_start_error
 from jaxprob.models.potential import Potential
+from jaxprob.tracing.staging import Program, call_traced
 
 
 class State(Pytree):

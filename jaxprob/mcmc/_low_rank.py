@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 from jaxprob.mcmc._form import Form, direction_cost
 from jaxprob.mcmc._metric import BLOCK, Stretch
 

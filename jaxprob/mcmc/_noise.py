@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import DType, Shape
+from jaxprob.core.arrays import DType, Shape
 from jaxprob.random.bits import Source
 
 _SEED_SLOT = 2  # the normals take those before it

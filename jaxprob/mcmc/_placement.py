@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxprob._arrays import is_sharded, is_traced
-from jaxprob._staging import usable_cores
+from jaxprob.core.arrays import is_sharded, is_traced
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import take_chains
 from jaxprob.mcmc._density import Density
 from jaxprob.mcmc._noise import Noise
 from jaxprob.mcmc._segment import Chain, Segment, Task
 from jaxprob.mcmc._stage import Job
+from jaxprob.tracing.staging import usable_cores
 
 _MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python the work
 

@@ -1,6 +1,6 @@
 """What the progress bar says of a run."""
 
-from jaxprob._progress import Bar
+from jaxprob.core.progress import Bar
 from jaxprob.mcmc._driver import Status
 from jaxprob.mcmc._schedule import Kind
 from jaxprob.mcmc._stage import Job

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprob._arrays import as_count, is_traced
-from jaxprob._staging import usable_cores
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.inputs import as_count
 from jaxprob.mcmc import _archive, _placement, _storage
 from jaxprob.mcmc._density import Density
 from jaxprob.mcmc._driver import Pace
@@ -18,6 +18,7 @@ from jaxprob.mcmc._sharding import apart_from_the_current_mesh, automatic, with_
 from jaxprob.mcmc._stage import Job
 from jaxprob.mcmc._storage import Contents
 from jaxprob.models.potential import Potential
+from jaxprob.tracing.staging import usable_cores
 
 
 @apart_from_the_current_mesh()

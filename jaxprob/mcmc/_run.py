@@ -7,10 +7,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import gathered, is_traced
-from jaxprob._display import Table, Tabular, problems_in_batch
-from jaxprob._pytree import Pytree, static
-from jaxprob._staging import Compiling, call_traced
+from jaxprob.core.arrays import gathered, is_traced
+from jaxprob.core.display import Table, Tabular, problems_in_batch
+from jaxprob.core.pytree import Pytree, static
 from jaxprob.mcmc import _archive, _arviz, _storage
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import Chains
@@ -21,9 +20,10 @@ from jaxprob.mcmc._stage import Job
 from jaxprob.mcmc._storage import Contents
 from jaxprob.mcmc._summary import Summary
 from jaxprob.mcmc._warnings import find_problems
-from jaxprob.models.batching import map_in_blocks
 from jaxprob.models.packing import Packing
 from jaxprob.models.potential import Potential
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import Compiling, call_traced
 
 _MOST_ROWS = 10  # of each site, when a run is printed
 

@@ -3,7 +3,8 @@
 import numbers
 from typing import Any
 
-from jaxprob._arrays import as_count, as_key, is_traced
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.inputs import as_count, as_key
 from jaxprob.mcmc._algorithm import Algorithm, checked_hmc, checked_nuts
 from jaxprob.mcmc._chains import Chains
 from jaxprob.mcmc._checkpoint import Checkpoint

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxprob.debug._differences import STEPS
+from jaxprob.core.differences import STEPS
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._form import Form
 from jaxprob.mcmc._nuts import Nuts

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 from jaxprob.mcmc._algorithm import Algorithm, run_to_end
 from jaxprob.mcmc._integrator import Dynamics, Evaluate, Info, Point, select
 from jaxprob.mcmc._metric import Metric

@@ -7,8 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprob._arrays import is_inside_trace, is_traced
-from jaxprob._staging import compile_ahead, usable_cores
+from jaxprob.core.arrays import is_inside_trace, is_traced
 from jaxprob.mcmc import _placement
 from jaxprob.mcmc._checkpoint import Checkpoint
 from jaxprob.mcmc._driver import Pace, Status, drive_from_host, drive_in_trace
@@ -16,6 +15,7 @@ from jaxprob.mcmc._memory import require_room
 from jaxprob.mcmc._progress import Progress
 from jaxprob.mcmc._run import Run, constrain_all
 from jaxprob.mcmc._stage import Job
+from jaxprob.tracing.staging import compile_ahead, usable_cores
 
 
 def complete(

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from jax.sharding import AxisType, Mesh
 
-from jaxprob._arrays import is_inside_trace, is_sharded
+from jaxprob.core.arrays import is_inside_trace, is_sharded
 
 
 def automatic(mesh: Any) -> Any:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 from jaxprob.mcmc import _collapse, _warmup
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import Chains, take_row

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 
 _ROUGH_ERROR = 10.0  # an energy error that a Gaussian target almost never produces
 

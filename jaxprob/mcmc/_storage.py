@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxprob.debug._differences import Verdict
+from jaxprob.core.differences import Verdict
 from jaxprob.mcmc import _archive
 from jaxprob.mcmc._algorithm import Algorithm
 from jaxprob.mcmc._chains import Chains, Health

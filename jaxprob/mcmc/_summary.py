@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxprob import _optional, diagnostics
-from jaxprob._display import Table, Tabular
+from jaxprob import diagnostics
+from jaxprob.core import optional
+from jaxprob.core.display import Table, Tabular
 from jaxprob.models.targets import by_path
 
 _FORMATS = {"ess_bulk": ".0f", "ess_tail": ".0f", "rhat": ".3f", "mcse": ".2g"}
@@ -30,7 +31,7 @@ class Summary(Tabular, dict[str, dict[str, float]]):
 
     def to_pandas(self) -> Any:
         """A `pandas.DataFrame` with the same rows and columns."""
-        pandas = _optional.require("pandas", "to_pandas", "pandas")
+        pandas = optional.require("pandas", "to_pandas", "pandas")
         return pandas.DataFrame.from_dict(self, orient="index")
 
     def _table(self) -> Table:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 from jaxprob.mcmc import _low_rank
 from jaxprob.mcmc._chains import Chains, take_chains, take_row
 from jaxprob.mcmc._fisher import (

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import as_data, has_gaps
-from jaxprob._pytree import Pytree, static
+from jaxprob.core.arrays import has_gaps
+from jaxprob.core.inputs import as_data
+from jaxprob.core.pytree import Pytree, static
 from jaxprob.models.frame import Frame, is_frame
 
 

@@ -1,19 +1,16 @@
 """Run a model once for each index of the axes that come before its sites' own."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import Shape, as_data
-from jaxprob._staging import call_traced
-
-# Runs in one block are vectorised. The blocks take turns, which bounds the memory for temporaries.
-_LARGEST_BLOCK = 64
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_data
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import call_traced
 
 
 def leading_shape(name: str, value: Array, shape: Shape) -> Shape:
@@ -44,19 +41,3 @@ def map_over_values(
         return map_in_blocks(lambda one: f(subject, one), full, shape)
 
     return call_traced(mapped, subject, arrays)
-
-
-def map_in_blocks(f: Callable[[Any], Any], inputs: Any, shape: Shape) -> Any:
-    """Map `f` over the leading `shape` of every leaf of `inputs`."""
-    if shape == ():
-        return f(inputs)
-    count = math.prod(shape)
-    block = max(size for size in range(1, _LARGEST_BLOCK + 1) if count % size == 0)
-
-    def reshape(tree: Any, ndim: int, new: Shape) -> Any:
-        return jax.tree.map(lambda leaf: leaf.reshape(new + leaf.shape[ndim:]), tree)
-
-    blocks = reshape(inputs, len(shape), (count // block, block))
-    vectorised = jax.vmap(f, axis_size=block)
-    _, outputs = jax.lax.scan(lambda _, x: (None, vectorised(x)), None, blocks, count // block)
-    return reshape(outputs, 2, shape)

@@ -6,11 +6,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import describe_first
-from jaxprob._parameters import require_member
-from jaxprob._staging import call_traced
+from jaxprob.core.inputs import describe_first
+from jaxprob.core.parameters import require_member
 from jaxprob.debug import explain_nan
 from jaxprob.models.trace import Variable, add_terms, log_terms
+from jaxprob.tracing.staging import call_traced
 
 if TYPE_CHECKING:
     from jaxprob.models.potential import Potential

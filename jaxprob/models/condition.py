@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxprob._arrays import describe_first, has_gaps
+from jaxprob.core.arrays import has_gaps
+from jaxprob.core.inputs import describe_first
 from jaxprob.distributions.edges import find_partial_gaps
 from jaxprob.models.frame import Frame, is_frame
 from jaxprob.models.model import Model, require_model

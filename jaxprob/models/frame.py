@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import as_data
+from jaxprob.core.inputs import as_data
 
 
 def is_frame(value: Any) -> bool:

@@ -12,9 +12,10 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from jaxprob._arrays import describe_first, is_traced
-from jaxprob._jaxprs import BODIES, bind, interpret, split_scan
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.inputs import describe_first
 from jaxprob.debug._labels import line_of
+from jaxprob.tracing.jaxprs import BODIES, bind, interpret, split_scan
 
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative},

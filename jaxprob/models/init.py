@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._staging import call_traced
 from jaxprob.models import starts
-from jaxprob.models.batching import map_in_blocks
 from jaxprob.models.outline import require_mapping
 from jaxprob.models.potential import Potential, checked_values
 from jaxprob.random import variates
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import call_traced
 
 
 def read_init(U: Potential, init: Any, num_chains: int) -> dict[str, Array]:

@@ -13,20 +13,22 @@ import numpy as np
 from jax import Array
 
 from jaxprob import safe
-from jaxprob._arrays import Shape, as_key, as_shape
-from jaxprob._display import Table, Tabular
-from jaxprob._pytree import static
-from jaxprob._staging import call_traced
+from jaxprob.core.arrays import Shape
+from jaxprob.core.display import Table, Tabular
+from jaxprob.core.inputs import as_key, as_shape
+from jaxprob.core.pytree import static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, move_inside
 from jaxprob.models import imputation
 from jaxprob.models.arguments import Arguments
-from jaxprob.models.batching import map_in_blocks, map_over_values
+from jaxprob.models.batching import map_over_values
 from jaxprob.models.indices import check_indices
 from jaxprob.models.observations import Imputed, Missing, Observation
 from jaxprob.models.outline import Outline, SiteInfo
 from jaxprob.models.site import Chooser, Given, Request, Site, as_site_value
 from jaxprob.models.trace import Trace, join_terms, kept_values, log_terms, notes
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import call_traced
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -8,18 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import (
-    array_module,
-    as_data,
-    as_flags,
-    as_float,
-    describe_first,
-    gathered,
-    has_gaps,
-    is_traced,
-    to_device,
-)
-from jaxprob._pytree import Pytree
+from jaxprob.core.arrays import gathered, has_gaps, is_traced, to_device
+from jaxprob.core.host import array_module
+from jaxprob.core.inputs import as_data, as_flags, as_float, describe_first
+from jaxprob.core.pytree import Pytree
 from jaxprob.distributions.distribution import Distribution
 
 

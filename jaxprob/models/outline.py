@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import DType, Shape, is_traced
-from jaxprob._parameters import require_member
 from jaxprob.constraints import Constraint
+from jaxprob.core.arrays import DType, Shape, is_traced
+from jaxprob.core.parameters import require_member
 from jaxprob.distributions.continuous.flat import Flat
 from jaxprob.models.site import Chooser, Request
 from jaxprob.models.trace import Dims, Entry, Factor, Record, Trace

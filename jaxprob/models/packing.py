@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import DType, Shape, working_dtype
+from jaxprob.core.arrays import DType, Shape, working_dtype
 from jaxprob.models.outline import Outline
 
 

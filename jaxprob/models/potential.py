@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import as_data, as_key, is_traced
-from jaxprob._pytree import Pytree, static
-from jaxprob._staging import call_traced
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.inputs import as_data, as_key
+from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, keep_inside, log_prob_of_unconstrained
 from jaxprob.models import starts
@@ -29,6 +29,7 @@ from jaxprob.models.trace import (
     log_terms,
     notes,
 )
+from jaxprob.tracing.staging import call_traced
 
 
 def potential(target: Any) -> "Potential":

@@ -6,14 +6,16 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import Shape, as_data, as_key
-from jaxprob._staging import call_traced
-from jaxprob.models.batching import leading_shape, map_in_blocks
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_data, as_key
+from jaxprob.models.batching import leading_shape
 from jaxprob.models.imputation import imputations
 from jaxprob.models.model import Model, require_drawable, require_model, split_key
 from jaxprob.models.observations import Imputed
 from jaxprob.models.outline import require_mapping
 from jaxprob.models.trace import Entry, Variable
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import call_traced
 
 
 def predict(

@@ -4,9 +4,9 @@ from typing import Any
 
 import jax
 
-from jaxprob._arrays import is_traced, to_device
-from jaxprob._jaxprs import pick, replace
+from jaxprob.core.arrays import is_traced, to_device
 from jaxprob.models.trace import Entry, Factor, Variable
+from jaxprob.tracing.jaxprs import pick, replace
 
 
 class Stacker:

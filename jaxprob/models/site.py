@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
-from jaxprob._arrays import Shape, as_count, as_data, as_float, as_shape, is_float
+from jaxprob.core.arrays import Shape, is_float
+from jaxprob.core.inputs import as_count, as_data, as_float, as_shape
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.models import imputation
 from jaxprob.models.arguments import is_number_list

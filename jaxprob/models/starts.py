@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 
 # Usual distances come first. Then shorter ones, for models that explode away from 0, and longer
 # ones, for supports that depend on the unknowns and exclude the data there.

@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import as_float
-from jaxprob._pytree import Pytree, static
+from jaxprob.core.inputs import as_float
+from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.continuous.flat import Flat
 from jaxprob.distributions.trees import is_distribution
 from jaxprob.models.arguments import is_number_list, path_name

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import DType, Shape
+from jaxprob.core.arrays import DType, Shape
 from jaxprob.special.quotients import polynomial
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))

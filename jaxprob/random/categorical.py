@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import Shape
+from jaxprob.core.arrays import Shape
 from jaxprob.random.bits import Source, from_source, once
 
 

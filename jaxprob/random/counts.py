@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import Shape
+from jaxprob.core.arrays import Shape
 from jaxprob.random.bits import Source
 from jaxprob.random.rejection import first_accepted
 from jaxprob.special.gamma_ratios import log_factorial_excess

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import Shape
-from jaxprob._derivatives import custom_jvp
+from jaxprob.core.arrays import Shape
+from jaxprob.core.derivatives import custom_jvp
 from jaxprob.random.bits import Source
 from jaxprob.random.rejection import first_accepted
 from jaxprob.special.gamma_slope import log_quantile_slope

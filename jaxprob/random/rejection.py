@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import Shape
+from jaxprob.core.arrays import Shape
 from jaxprob.random.bits import EVEN, Source, once
 
 # From a source and the parameters to proposals, and whether each is rejected.

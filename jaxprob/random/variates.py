@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import DType, Shape
+from jaxprob.core.arrays import DType, Shape
 from jaxprob.random.bits import from_source
 
 

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import Shape
+from jaxprob.core.arrays import Shape
 from jaxprob.random.bits import Source
 from jaxprob.random.rejection import first_accepted
 

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import as_float, working_dtype
-from jaxprob._derivatives import custom_jvp
+from jaxprob.core.arrays import working_dtype
+from jaxprob.core.derivatives import custom_jvp
+from jaxprob.core.inputs import as_float
 from jaxprob.safe._apply_slope import apply_slope
 from jaxprob.safe._scaling import binary_exponent, times_power_of_two
 

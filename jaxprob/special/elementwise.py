@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxprob._derivatives import custom_jvp
-from jaxprob._jaxprs import pick, replace
+from jaxprob.core.derivatives import custom_jvp
+from jaxprob.tracing.jaxprs import pick, replace
 
 
 def elementwise(f: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import gammaln
 
-from jaxprob._derivatives import custom_jvp
+from jaxprob.core.derivatives import custom_jvp
 from jaxprob.special.logs import LOG_SQRT_2PI
 from jaxprob.special.quotients import TERMS, by_series_near_zero, polynomial
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxprob._derivatives import as_if, custom_jvp
+from jaxprob.core.derivatives import as_if, custom_jvp
 from jaxprob.special.gamma_ratios import (
     digamma,
     digamma_excess,

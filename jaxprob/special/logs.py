@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxprob._derivatives import custom_jvp
+from jaxprob.core.derivatives import custom_jvp
 
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)

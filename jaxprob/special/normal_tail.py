@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy import special
 
-from jaxprob._derivatives import custom_jvp
+from jaxprob.core.derivatives import custom_jvp
 from jaxprob.special.logs import LOG_SQRT_2PI, log1mexp
 
 _FAR = 8.0  # erfc is still far from underflow here, and the fraction has converged

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import jaxprob as jp
+from jaxprob.core.differences import STEPS, judge_slope
 from jaxprob.debug import check_grads
-from jaxprob.debug._differences import STEPS, judge_slope
 
 DATA = np.float32(np.random.default_rng(0).normal(1e3, 1, 10_000))
 

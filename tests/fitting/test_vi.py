@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import jaxprob as jp
-from jaxprob.fitting.pareto import pareto_k
+from jaxprob.diagnostics._pareto import pareto_k
 from tests.helpers import KEY, assert_moments, assert_trees_close, compilations, quietly
 
 RANDOM = np.random.default_rng(0)

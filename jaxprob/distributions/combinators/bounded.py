@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import describe_first, is_traced
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.constraints._intervals import Interval, extended_real
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.inputs import describe_first
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution, require_scalar_distribution
 
 

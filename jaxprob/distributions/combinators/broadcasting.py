@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._arrays import Shape
+from jaxprob.core.arrays import Shape
 from jaxprob.distributions.distribution import Distribution
 
 

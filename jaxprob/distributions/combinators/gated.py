@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, alternative
 from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.constraints._intervals import IntervalWithAtoms, extended_real
+from jaxprob.core.parameters import Parameter, alternative
 from jaxprob.distributions import tails
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.discrete.bernoulli import Bernoulli

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import is_traced
+from jaxprob.core.arrays import is_traced
 from jaxprob.distributions.combinators.gated import WithGate
 from jaxprob.distributions.combinators.truncated import Truncated
 from jaxprob.distributions.distribution import Distribution

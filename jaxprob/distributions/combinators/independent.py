@@ -5,8 +5,9 @@ from typing import Any
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape, as_count
-from jaxprob._parameters import all_over_last, sum_over_last
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_count
+from jaxprob.core.parameters import all_over_last, sum_over_last
 from jaxprob.distributions.distribution import Distribution, require_distribution
 
 

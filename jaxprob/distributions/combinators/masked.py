@@ -6,8 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape, as_flags, to_device
-from jaxprob._parameters import Parameter, alternative
+from jaxprob.core.arrays import Shape, to_device
+from jaxprob.core.inputs import as_flags
+from jaxprob.core.parameters import Parameter, alternative
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.distributions.edges import with_event_axes

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
 from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.constraints._intervals import Interval
+from jaxprob.core.arrays import Shape
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.discrete.categorical import Categorical
 from jaxprob.distributions.distribution import Distribution, require_distribution

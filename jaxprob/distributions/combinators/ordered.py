@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape, as_count
 from jaxprob.constraints._image import image
 from jaxprob.constraints._intervals import Interval
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_count
 from jaxprob.distributions.distribution import Distribution, require_distribution
 
 

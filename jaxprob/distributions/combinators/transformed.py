@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape, is_traced
-from jaxprob._parameters import sum_over_last
 from jaxprob.bijectors import Affine, Bijector
 from jaxprob.bijectors._composition import require_bijector
 from jaxprob.constraints._image import image
+from jaxprob.core.arrays import Shape, is_traced
+from jaxprob.core.parameters import sum_over_last
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.distribution import Distribution, require_distribution

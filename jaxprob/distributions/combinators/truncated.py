@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._derivatives import as_if
 from jaxprob.constraints._intervals import Interval
+from jaxprob.core.derivatives import as_if
 from jaxprob.distributions import tails
 from jaxprob.distributions.combinators.bounded import WithBounds
 from jaxprob.distributions.edges import keep_inside

@@ -3,7 +3,7 @@
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.laplace import Laplace
 
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.random import variates
 from jaxprob.special.double_logs import log_inverse_cloglog

@@ -7,7 +7,7 @@ from jax import Array
 from jax.scipy import special
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.beta import Beta
 from jaxprob.distributions.continuous.moments import if_finite
 from jaxprob.distributions.distribution import Distribution

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape, as_shape
-from jaxprob._parameters import Parameter, parameter
-from jaxprob._pytree import static
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_shape
+from jaxprob.core.parameters import Parameter, parameter
+from jaxprob.core.pytree import static
 from jaxprob.distributions.distribution import Distribution
 
 

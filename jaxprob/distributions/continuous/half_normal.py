@@ -8,7 +8,7 @@ from jax import Array
 from jax.scipy import special
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.random import variates
 from jaxprob.special.logs import LOG_2, LOG_SQRT_2PI, log1m

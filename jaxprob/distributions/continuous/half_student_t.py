@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.moments import if_finite
 from jaxprob.distributions.continuous.student_t import StudentT
 from jaxprob.distributions.distribution import Distribution

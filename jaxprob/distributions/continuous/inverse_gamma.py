@@ -7,8 +7,8 @@ from jax import Array
 from jax.scipy import special
 
 from jaxprob import constraints
-from jaxprob._derivatives import as_if
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.derivatives import as_if
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.by_hazard import bounded_exp
 from jaxprob.distributions.continuous.moments import if_finite
 from jaxprob.distributions.distribution import Distribution

@@ -9,7 +9,7 @@ from jax import Array
 from jax.scipy import special
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.by_hazard import ByHazard
 from jaxprob.special.double_logs import cloglog_of_log, log_inverse_cloglog
 from jaxprob.special.gamma_ratios import log_beta

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._intervals import Interval
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.random import variates
 from jaxprob.special.logs import (

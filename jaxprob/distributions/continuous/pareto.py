@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._intervals import Interval
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.by_hazard import ByHazard
 from jaxprob.distributions.continuous.moments import if_finite
 from jaxprob.special.logs import (

@@ -10,8 +10,8 @@ from jax import Array
 from jax.scipy import special
 
 from jaxprob import constraints
-from jaxprob._derivatives import custom_jvp
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.derivatives import custom_jvp
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._intervals import (
     FixedInterval,
 )
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions import tails
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail

@@ -9,7 +9,7 @@ from jax import Array
 from jax.scipy import special
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.by_hazard import ByHazard, bounded_exp
 from jaxprob.special.gamma_ratios import (
     log_gamma_moments,

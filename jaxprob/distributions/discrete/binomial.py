@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._discrete import WholeBetween
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.chances import WithChance
 from jaxprob.distributions.discrete.sums import cross_entropy
 from jaxprob.distributions.tails import WithLogTail

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import working_dtype
-from jaxprob._parameters import Parameter, alternative
 from jaxprob.constraints._intervals import extended_real
 from jaxprob.constraints._vectors import log_weights, weights
+from jaxprob.core.arrays import working_dtype
+from jaxprob.core.parameters import Parameter, alternative
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.special.logistic import log_sigmoid, sigmoid
 from jaxprob.special.logs import expected_log, log, log1m, log_weighted_sum_exp

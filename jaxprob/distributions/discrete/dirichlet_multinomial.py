@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._discrete import Counts
+from jaxprob.core.arrays import Shape
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.beta_binomial import BetaBinomial
 from jaxprob.distributions.discrete.sums import apportion, cross_entropy
 from jaxprob.distributions.distribution import Distribution

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._discrete import WholeBetween
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 
 _WHOLE = constraints.integer_interval(-np.inf, np.inf)

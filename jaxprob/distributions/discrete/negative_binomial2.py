@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.negative_binomial import NegativeBinomial
 from jaxprob.distributions.special_case import SpecialCase, WithMean
 from jaxprob.special.kernels import (

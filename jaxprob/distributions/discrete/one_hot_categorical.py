@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
+from jaxprob.core.arrays import Shape
 from jaxprob.distributions.discrete.chances import WithClasses
 from jaxprob.random.categorical import categorical
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.categorical import Categorical, pick_class
 from jaxprob.distributions.special_case import SpecialCase
 from jaxprob.special.logistic import log_sigmoid

@@ -14,9 +14,7 @@ import numpy as np
 from jax import Array
 from jax.scipy import special
 
-from jaxprob._arrays import (
-    is_traced,
-)
+from jaxprob.core.arrays import is_traced
 from jaxprob.distributions.continuous.beta import Beta
 from jaxprob.distributions.continuous.continuous_bernoulli import ContinuousBernoulli
 from jaxprob.distributions.continuous.exponential import Exponential

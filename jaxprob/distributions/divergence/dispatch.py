@@ -8,11 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import (
-    Shape,
-    is_traced,
-)
-from jaxprob._parameters import sum_over_last
+from jaxprob.core.arrays import Shape, is_traced
+from jaxprob.core.parameters import sum_over_last
 from jaxprob.distributions import edges
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.combinators.masked import Masked

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, alternative
+from jaxprob.core.parameters import Parameter, alternative
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.special import triangular
 

@@ -7,9 +7,9 @@ from jax import Array
 from jax.scipy import special
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.bijectors._vectors import ToSimplex
+from jaxprob.core.arrays import Shape
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import (

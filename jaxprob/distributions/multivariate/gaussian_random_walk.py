@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape, as_count
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_count
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.normal import Normal
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.random import variates

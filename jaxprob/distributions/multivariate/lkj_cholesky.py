@@ -8,8 +8,9 @@ from jax import Array
 from jax.scipy import special
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape, as_count
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_count
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import with_event_axes
 from jaxprob.random import variates

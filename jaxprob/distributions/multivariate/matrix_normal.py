@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.arrays import Shape
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.multivariate.covariance import log_det_lower, require_fit, solve_lower
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.arrays import Shape
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.multivariate.covariance import WithCovariance, require_fit, times_vectors
 from jaxprob.random import variates
 from jaxprob.special.logs import LOG_SQRT_2PI

@@ -9,8 +9,8 @@ from jax import Array
 from jax.scipy import special
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
-from jaxprob._parameters import Parameter, alternative, parameter
+from jaxprob.core.arrays import Shape
+from jaxprob.core.parameters import Parameter, alternative, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.multivariate.covariance import (
     derive_covariance_matrix,

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, alternative
+from jaxprob.core.parameters import Parameter, alternative
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import as_shape
-from jaxprob._parameters import Parameter, parameter, sum_over_last
-from jaxprob._pytree import static
 from jaxprob.constraints._vectors import ZeroSums
+from jaxprob.core.inputs import as_shape
+from jaxprob.core.parameters import Parameter, parameter, sum_over_last
+from jaxprob.core.pytree import static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import with_event_axes
 from jaxprob.random import variates

@@ -5,8 +5,8 @@ from typing import Any
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.constraints._intervals import open_unit_interval
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.logistic import Logistic
 from jaxprob.distributions.discrete.chances import WithChance
 from jaxprob.distributions.tails import WithLogTail

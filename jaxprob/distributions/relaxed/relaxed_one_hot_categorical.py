@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape
-from jaxprob._parameters import Parameter, parameter
 from jaxprob.bijectors._vectors import ToSimplex
+from jaxprob.core.arrays import Shape
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.chances import WithClasses
 from jaxprob.random import variates
 

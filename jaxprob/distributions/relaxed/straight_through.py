@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob._derivatives import as_if
+from jaxprob.core.derivatives import as_if
 from jaxprob.distributions.discrete.one_hot_categorical import OneHotCategorical
 
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxprob._derivatives import custom_jvp
+from jaxprob.core.derivatives import custom_jvp
 from jaxprob.distributions.series.scaled import Scaled
 from jaxprob.random import variates
 

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import Shape, as_count
+from jaxprob.core.arrays import Shape
+from jaxprob.core.inputs import as_count
 from jaxprob.distributions.combinators.broadcasting import map_over_batch, sample_batch
 from jaxprob.distributions.combinators.mixture import Mixture
 from jaxprob.distributions.discrete.categorical import Categorical

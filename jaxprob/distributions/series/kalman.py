@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxprob._derivatives import as_if
+from jaxprob.core.derivatives import as_if
 from jaxprob.distributions.series.square_roots import (
     solve_lower,
     symmetric,

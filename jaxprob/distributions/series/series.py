@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import DType, as_count, as_key, is_traced, working_dtype
+from jaxprob.core.arrays import DType, is_traced, working_dtype
+from jaxprob.core.inputs import as_count, as_key
 from jaxprob.distributions import edges, guards
 from jaxprob.distributions.distribution import Distribution
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxprob._derivatives import custom_jvp
+from jaxprob.core.derivatives import custom_jvp
 from jaxprob.special import triangular
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob._arrays import DType, Shape, as_count, as_floats
-from jaxprob._parameters import Parameter, parameter
+from jaxprob.core.arrays import DType, Shape
+from jaxprob.core.inputs import as_count, as_floats
+from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.combinators.broadcasting import map_over_batch
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.continuous.normal import Normal

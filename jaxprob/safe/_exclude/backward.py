@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxprob._jaxprs import CALLS, NEEDS_VALUES, interpret, is_inexact, split_scan
 from jaxprob.safe._exclude.reach import Tracked, constant, settle, with_rank
 from jaxprob.safe._exclude.rules import RULES, Rule, evaluate, makes_zeros, unknown
+from jaxprob.tracing.jaxprs import CALLS, NEEDS_VALUES, interpret, is_inexact, split_scan
 
 
 def run_pruned(pull_back: Callable[..., Any], cotangents: Sequence[Any]) -> list[Any]:

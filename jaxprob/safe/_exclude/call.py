@@ -18,8 +18,8 @@ from jax import lax
 from jax.extend.core import Jaxpr, Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxprob._jaxprs import interpret, is_inexact, pick, replace
 from jaxprob.safe._exclude.backward import run_pruned
+from jaxprob.tracing.jaxprs import interpret, is_inexact, pick, replace
 
 Function = Callable[..., Sequence[Any]]
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxprob._jaxprs import is_inexact
+from jaxprob.tracing.jaxprs import is_inexact
 
 # True and False stand for all and none of the elements, and cost nothing when the program runs.
 # An array has the rank of its value, and size 1 on the axes along which it is known not to vary.

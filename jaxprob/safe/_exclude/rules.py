@@ -14,7 +14,6 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
-from jaxprob._jaxprs import MOVES, bind, is_inexact
 from jaxprob.safe._exclude.reach import (
     Mask,
     Tracked,
@@ -26,6 +25,7 @@ from jaxprob.safe._exclude.reach import (
     settle,
     with_rank,
 )
+from jaxprob.tracing.jaxprs import MOVES, bind, is_inexact
 
 Rule = Callable[[JaxprEqn, list[Tracked]], list[Tracked]]
 

@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from jaxprob._arrays import is_float
-from jaxprob._jaxprs import bind, rewrite, rewrite_inside
+from jaxprob.core.arrays import is_float
+from jaxprob.tracing.jaxprs import bind, rewrite, rewrite_inside
 
 
 def with_selections(jaxpr: Jaxpr) -> Jaxpr:

@@ -7,10 +7,10 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 from jax.extend.core import Jaxpr
 
-from jaxprob._arrays import is_traced
-from jaxprob._jaxprs import NEEDS_VALUES, pick, replace
+from jaxprob.core.arrays import is_traced
 from jaxprob.safe._exclude.call import as_function, call, open_jaxpr
 from jaxprob.safe._exclude.selecting import with_selections
+from jaxprob.tracing.jaxprs import NEEDS_VALUES, pick, replace
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints, safe
-from jaxprob._arrays import is_traced
+from jaxprob.core.arrays import is_traced
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.discrete.bernoulli import Bernoulli
 from jaxprob.distributions.discrete.categorical import Categorical, pick_class

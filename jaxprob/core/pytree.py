@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
 
-from jaxprob._display import brief
+from jaxprob.core.display import brief
 
 # Fields of these types decide shapes and branches, so they cannot be traced.
 _STATIC_TYPES = (int, bool, str, "int", "bool", "str")

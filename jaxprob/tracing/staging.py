@@ -15,9 +15,9 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
-from jaxprob._arrays import is_traced
-from jaxprob._hoisting import hoist
-from jaxprob._pytree import Pytree, static
+from jaxprob.core.arrays import is_traced
+from jaxprob.core.pytree import Pytree, static
+from jaxprob.tracing.hoisting import hoist
 
 _LARGEST_INLINED = 32  # the compiler folds small constants away; large ones only slow it down
 

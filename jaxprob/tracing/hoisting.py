@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import JaxprEqn
 
-from jaxprob._jaxprs import BODIES, bind, interpret
+from jaxprob.tracing.jaxprs import BODIES, bind, interpret
 
 COSTLY = (
     *("atan2", "cos", "exp", "expm1", "log", "log1p", "logistic", "pow", "sin", "tan", "tanh"),

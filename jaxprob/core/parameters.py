@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob._arrays import Shape, as_floats, describe_first, is_sharded, is_traced, to_device
-from jaxprob._pytree import Pytree, static
+from jaxprob.core.arrays import Shape, is_sharded, is_traced, to_device
+from jaxprob.core.inputs import as_floats, describe_first
+from jaxprob.core.pytree import Pytree, static
 
 if TYPE_CHECKING:
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 
 
 def pareto_k(log_weights: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxprob._arrays import array_module
+from jaxprob.core.host import array_module
 
 STEPS = 0.1 * 8.0 ** -np.arange(6)  # relative to the scale on which the function varies
 _TOLERANCE = 0.01

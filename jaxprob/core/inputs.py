@@ -1,4 +1,4 @@
-"""The one place where users' values become arrays.
+"""The one place where users' values become arrays, keys, shapes and counts.
 
 Concrete values are handled in NumPy as far as possible, because each eager JAX operation compiles
 a program, and because under `jit` it would turn a value that can be checked into a tracer.
@@ -6,6 +6,7 @@ a program, and because under `jit` it would turn a value that can be checked int
 
 import numbers
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -13,95 +14,27 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob import _columns
-
-Shape = tuple[int, ...]
-DType = np.dtype[Any]
-
-
-def is_traced(*trees: Any) -> bool:
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
-
-
-def is_inside_trace() -> bool:
-    """Whether operations on concrete arrays are being staged, as they are under `jit`."""
-    return is_traced(jax.device_put(0))
+from jaxprob.core import columns
+from jaxprob.core.arrays import (
+    AnyArray,
+    Shape,
+    float_dtype,
+    gathered,
+    insists_on_dtype,
+    is_float,
+    is_traced,
+    to_device,
+)
 
 
-def array_module(*trees: Any) -> Any:
-    """`jax.numpy` if any leaf is a JAX array, and NumPy otherwise."""
-    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
-
-
-def is_float(array: Any) -> bool:
-    return bool(jnp.issubdtype(array.dtype, jnp.floating))
-
-
-def has_gaps(array: Any) -> bool:
-    """Whether `array` is concrete and holds a NaN."""
-    if is_traced(array) or not is_float(array):
-        return False
-    with jax.ensure_compile_time_eval():
-        return bool((jnp.isnan(array) if is_sharded(array) else np.isnan(np.asarray(array))).any())
-
-
-def is_sharded(x: Any) -> bool:
-    """Whether x is a concrete array on several devices, which is best checked where it lies."""
-    return isinstance(x, jax.Array) and not is_traced(x) and len(x.sharding.device_set) > 1
-
-
-def gathered(tree: Any) -> Any:
-    """With every part of each array in this process. All processes must call it together."""
-
-    def gather(x: Any) -> Any:
-        if getattr(x, "is_fully_addressable", True) or x.is_fully_replicated:
-            return x
-        return jax.device_put(x, x.sharding.update(spec=jax.P()))
-
-    return jax.tree.map(gather, tree)
-
-
-def read(value: Any, name: str) -> Any:
+def read(value: Any, name: str) -> AnyArray:
     """`value` as a NumPy or JAX array of real numbers, with any kind of gap as NaN."""
     if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
-    array = value if isinstance(value, jax.Array) else _columns.to_numpy(value, name)
+    array = value if isinstance(value, jax.Array) else columns.to_numpy(value, name)
     if not (is_float(array) or jnp.issubdtype(array.dtype, jnp.integer) or array.dtype == bool):
-        raise _columns.not_numbers(value, name)
+        raise columns.not_numbers(value, name)
     return array
-
-
-def insists_on_dtype(value: Any) -> bool:
-    """Whether `value` has a precision of its own. Python numbers, lists and integers have none."""
-    dtype = getattr(value, "dtype", None)
-    is_float_array = isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)
-    return is_float_array and not getattr(value, "weak_type", False)
-
-
-def float_dtype(*values: Any) -> DType:
-    """The precision that `values` ask for together, or JAX's default if none does."""
-    dtypes = (jax.dtypes.canonicalize_dtype(v.dtype) for v in values if insists_on_dtype(v))
-    return jnp.result_type(float, *dtypes)
-
-
-def working_dtype(dtype: DType) -> DType:
-    """Half precision is for storage: formulas run in float32 or better."""
-    return np.dtype(np.float32) if dtype.itemsize < 4 else dtype
-
-
-def to_device(array: Any, dtype: DType | None = None, ndim: int = 0) -> Array:
-    """A JAX array of this dtype, padded with leading axes to `ndim`, concrete if `array` is."""
-    shape = (1,) * (ndim - array.ndim) + array.shape
-    if is_traced(array):
-        return (array if dtype is None else array.astype(dtype)).reshape(shape)
-    with jax.ensure_compile_time_eval():
-        if not isinstance(array, jax.Array):
-            with np.errstate(over="ignore"):
-                # A copy, since on CPU JAX may share the memory of the array that it is given.
-                return jax.device_put(np.array(array, dtype).reshape(shape))
-        if dtype is not None and (array.dtype != dtype or array.weak_type):
-            array = array.astype(dtype)
-        return array.reshape(shape)
 
 
 def as_floats(values: dict[str, Any], owner: str = "") -> dict[str, Array]:
@@ -113,7 +46,7 @@ def as_floats(values: dict[str, Any], owner: str = "") -> dict[str, Array]:
     return {name: _weak_float(array) for name, array in arrays.items()}
 
 
-def _weak_float(scalar: Any) -> Array:
+def _weak_float(scalar: AnyArray) -> Array:
     if is_traced(scalar):
         return scalar if is_float(scalar) else scalar.astype(float)
     with jax.ensure_compile_time_eval(), np.errstate(over="ignore"):
@@ -138,7 +71,7 @@ def as_data(value: Any, name: str) -> Array:
     return to_device(array, jnp.result_type(float if too_wide else int))
 
 
-def as_flags(value: Any, name: str) -> Any:
+def as_flags(value: Any, name: str) -> AnyArray:
     """A NumPy or JAX array of booleans, from booleans or from zeros and ones."""
     array = read(value, name)
     if is_traced(array):
@@ -177,6 +110,11 @@ def as_count(value: Any, name: str, least: int = 1) -> int:
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, but is {value}.")
     return int(value)
+
+
+def as_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """A tuple of names, from several or a single one."""
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def describe_first(values: Any, flagged: Any, event_ndim: int = 0) -> str:

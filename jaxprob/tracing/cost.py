@@ -8,7 +8,7 @@ from typing import Any
 
 from jax.extend.core import jaxprs_in_params
 
-from jaxprob._hoisting import COSTLY
+from jaxprob.tracing.hoisting import COSTLY
 
 _ITERATIONS = 10  # supposed for a loop of unknown length
 

@@ -1,0 +1,1 @@
+"""Arrays, pytrees and display: what every other layer builds on."""

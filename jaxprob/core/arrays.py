@@ -1,0 +1,86 @@
+"""Dtypes and devices."""
+
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+# Code that serves both the host and a trace takes either kind. Their stubs share too few methods
+# and operators for a union to be checked.
+AnyArray: TypeAlias = Any  # a NumPy or a JAX array
+PyTree: TypeAlias = Any  # a structure that the user chose
+
+
+def is_traced(*trees: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_inside_trace() -> bool:
+    """Whether operations on concrete arrays are being staged, as they are under `jit`."""
+    return is_traced(jax.device_put(0))
+
+
+def is_float(array: AnyArray) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.floating))
+
+
+def has_gaps(array: AnyArray) -> bool:
+    """Whether `array` is concrete and holds a NaN."""
+    if is_traced(array) or not is_float(array):
+        return False
+    with jax.ensure_compile_time_eval():
+        return bool((jnp.isnan(array) if is_sharded(array) else np.isnan(np.asarray(array))).any())
+
+
+def is_sharded(x: object) -> bool:
+    """Whether x is a concrete array on several devices, which is best checked where it lies."""
+    return isinstance(x, jax.Array) and not is_traced(x) and len(x.sharding.device_set) > 1
+
+
+def gathered(tree: T) -> T:
+    """With every part of each array in this process. All processes must call it together."""
+
+    def gather(x: AnyArray) -> AnyArray:
+        if getattr(x, "is_fully_addressable", True) or x.is_fully_replicated:
+            return x
+        return jax.device_put(x, x.sharding.update(spec=jax.P()))
+
+    return jax.tree.map(gather, tree)
+
+
+def insists_on_dtype(value: Any) -> bool:
+    """Whether `value` has a precision of its own. Python numbers, lists and integers have none."""
+    dtype = getattr(value, "dtype", None)
+    is_float_array = isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, jnp.floating)
+    return is_float_array and not getattr(value, "weak_type", False)
+
+
+def float_dtype(*values: Any) -> DType:
+    """The precision that `values` ask for together, or JAX's default if none does."""
+    dtypes = (jax.dtypes.canonicalize_dtype(v.dtype) for v in values if insists_on_dtype(v))
+    return jnp.result_type(float, *dtypes)
+
+
+def working_dtype(dtype: DType) -> DType:
+    """Half precision is for storage: formulas run in float32 or better."""
+    return np.dtype(np.float32) if dtype.itemsize < 4 else dtype
+
+
+def to_device(array: AnyArray, dtype: DType | None = None, ndim: int = 0) -> Array:
+    """A JAX array of this dtype, padded with leading axes to `ndim`, concrete if `array` is."""
+    shape = (1,) * (ndim - array.ndim) + array.shape
+    if is_traced(array):
+        return (array if dtype is None else array.astype(dtype)).reshape(shape)
+    with jax.ensure_compile_time_eval():
+        if not isinstance(array, jax.Array):
+            with np.errstate(over="ignore"):
+                # A copy, since on CPU JAX may share the memory of the array that it is given.
+                return jax.device_put(np.array(array, dtype).reshape(shape))
+        if dtype is not None and (array.dtype != dtype or array.weak_type):
+            array = array.astype(dtype)
+        return array.reshape(shape)

@@ -1,0 +1,43 @@
+"""Where things have gone since a release, so that its pickles still open.
+
+A pickle names each class by its module. `import jaxprob` makes the old modules importable, each as
+a stand-in that imports nothing until a name is read from it.
+"""
+
+import importlib
+import importlib.machinery
+import pkgutil
+from collections.abc import Callable
+from types import ModuleType
+
+# From a released module, and a name in it, to the place of that object today.
+_PLACES = {
+    "debug._differences": {"Verdict": "core.differences:Verdict"},
+}
+
+
+class Finder:
+    """For the end of `sys.meta_path`, where only modules that do not exist are asked for."""
+
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
+        package, _dot, inner = name.partition(".")
+        is_moved = package == "jaxprob" and inner in _PLACES
+        return importlib.machinery.ModuleSpec(name, self) if is_moved else None  # type: ignore[arg-type]
+
+    def create_module(self, _: object) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = old_names(module.__name__)
+
+
+def old_names(module: str) -> Callable[[str], object]:
+    """A `__getattr__` for a module from which names have gone."""
+    places = _PLACES[module.removeprefix("jaxprob.")]
+
+    def find(name: str) -> object:
+        if name not in places:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return pkgutil.resolve_name(f"jaxprob.{places[name]}")
+
+    return find

@@ -1,0 +1,1 @@
+"""Reading, compiling and mapping traced programs."""

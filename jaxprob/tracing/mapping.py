@@ -1,0 +1,31 @@
+"""`vmap` in bounded memory."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+
+from jaxprob.core.arrays import PyTree, Shape
+
+X = TypeVar("X")
+Y = TypeVar("Y")
+
+# Calls in one block are vectorised. The blocks take turns, which bounds the memory for temporaries.
+_LARGEST_BLOCK = 64
+
+
+def map_in_blocks(f: Callable[[X], Y], inputs: X, shape: Shape) -> Y:
+    """Map `f` over the leading `shape` of every leaf of `inputs`."""
+    if shape == ():
+        return f(inputs)
+    count = math.prod(shape)
+    block = max(size for size in range(1, _LARGEST_BLOCK + 1) if count % size == 0)
+
+    def reshape(tree: PyTree, ndim: int, new: Shape) -> PyTree:
+        return jax.tree.map(lambda leaf: leaf.reshape(new + leaf.shape[ndim:]), tree)
+
+    blocks = reshape(inputs, len(shape), (count // block, block))
+    vectorised = jax.vmap(f, axis_size=block)
+    _, outputs = jax.lax.scan(lambda _, x: (None, vectorised(x)), None, blocks, count // block)
+    return reshape(outputs, 2, shape)
