@@ -8,7 +8,7 @@ demo: $(VENV)/.installed-core
 	$(BIN)/python examples/eight_schools.py
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4
+	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
