@@ -6,11 +6,18 @@ import warnings
 
 import jax
 import numpy as np
+import pytest
 from scipy import stats
 
 import jaxprob as jp
 
 KEY = jax.random.key(0)
+
+eager_and_jit = pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+
+
+def f64(x):
+    return np.asarray(x, dtype=np.float64)
 
 
 def quick_jit(f):
@@ -57,7 +64,10 @@ def quietly(sampler, *args, **options):
 
 @contextlib.contextmanager
 def compilations():
-    """A list that receives a message for each program that is compiled."""
+    """A list that receives a message for each program that is compiled, or loaded from disk.
+
+    It first shows that it counts, so an empty list means that nothing was compiled.
+    """
     messages = []
 
     class Collect(logging.Handler):
@@ -69,6 +79,9 @@ def compilations():
     logger.addHandler(handler)
     try:
         with jax.log_compiles():
+            jax.jit(lambda x: x + 1)(1.0)  # a new function, whose program the disk may hold
+            assert len(messages) == 1, "the counter of compilations does not count"
+            messages.clear()
             yield messages
     finally:
         logger.removeHandler(handler)

@@ -6,6 +6,7 @@ import pytest
 import jaxprob as jp
 from jaxprob.core.differences import STEPS, judge_slope
 from jaxprob.debug import check_grads
+from tests.rough import bowl_with_a_wrong_rule
 
 DATA = np.float32(np.random.default_rng(0).normal(1e3, 1, 10_000))
 
@@ -67,3 +68,8 @@ def test_a_function_that_changes_when_compiled_is_caught():
 def test_there_must_be_something_to_differentiate():
     with pytest.raises(ValueError, match="args"):
         check_grads(jnp.sin, 1)
+
+
+def test_check_grads_tells_right_from_wrong():
+    assert jp.debug.check_grads(lambda z: jp.Gamma(2.0, 1.0).log_prob(z), 1.5).ok
+    assert not jp.debug.check_grads(bowl_with_a_wrong_rule, jnp.ones(3)).ok

@@ -125,3 +125,12 @@ def test_a_sampler_with_no_start_points_at_the_line():
         ValueError, match=r"(?s)sqrt.*test_explain_nan.py:\d+.*scales = .*exclude_un"
     ):
         jp.nuts(jp.condition(spoilt(), y=1.0), KEY)
+
+
+def test_explain_nan_points_at_the_line():
+    def loss(x):
+        roots = jnp.sqrt(x)
+        return roots[1]
+
+    report = str(jp.debug.explain_nan(loss, jnp.array([0.0, 1.0])))
+    assert "sqrt" in report and f"test_explain_nan.py:{loss.__code__.co_firstlineno + 1}" in report

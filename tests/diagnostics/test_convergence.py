@@ -1,6 +1,7 @@
 import warnings
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -65,3 +66,11 @@ def test_what_cannot_be_judged_is_nan_and_spares_the_rest(name):
 def test_many_quantities_are_taken_in_blocks():
     x = np.random.default_rng(0).normal(size=(4, 500, 20, 30))
     assert_allclose(jp.diagnostics.ess_bulk(x)[-1, -1], jp.diagnostics.ess_bulk(x[..., -1, -1]))
+
+
+def test_chains_that_never_move_do_not_get_a_large_effective_sample_size():
+    """Misleading diagnostic: a stuck sampler scores as well as independent draws, or better."""
+    stuck = jnp.full((4, 500), 1.25)
+    # Source: definition. Constant chains hold at most one draw each; NaN is a right answer too.
+    assert not jp.diagnostics.ess_bulk(stuck) > 10
+    assert not jp.diagnostics.ess_tail(stuck) > 10

@@ -42,6 +42,25 @@ class Row(NamedTuple):
         return np.stack([self.frozen(i).rvs(size=count, random_state=random) for i in (0, 1)], 1)
 
 
+def expected(row, method, x=None):
+    """The reference's values, with the batch axis where ours is."""
+    if x is None:
+        return np.stack([getattr(row.frozen(i), method)() for i in (0, 1)]).astype(float)
+    return np.stack([getattr(row.frozen(i), method)(x[:, i]) for i in (0, 1)], 1)
+
+
+def log_density(row, x):
+    discrete = hasattr(getattr(row.frozen(0), "dist", None), "pmf")
+    return expected(row, "logpmf" if discrete else "logpdf", x)
+
+
+def families():
+    """Every public one."""
+    public = (getattr(jp, name) for name in jp.__all__)
+    classes = {f for f in public if isinstance(f, type) and issubclass(f, jp.Distribution)}
+    return classes - {jp.Approximation, jp.Distribution, jp.Model}
+
+
 LOC, SCALE = {"loc": [-0.5, 2.0]}, {"scale": [0.7, 3.0]}
 CENTRES = {"loc": [[0.5, -1.0, 2.0], [0.0, 3.0, 1.0]]}
 FACTORS = np.array([[[1, 0, 0], [0.5, 2, 0], [-1, 0.3, 0.7]], [[3, 0, 0], [-2, 1, 0], [0, 1, 0.5]]])

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxprob as jp
 from tests.distributions.references import Vectors
-from tests.distributions.table import STATISTICS, TABLE
+from tests.distributions.table import STATISTICS, TABLE, expected, families, log_density
 from tests.helpers import KEY, assert_follows, assert_frequencies, assert_trees_close, quick_jit
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -29,24 +29,9 @@ def is_scalar(row):
     return not isinstance(row.frozen(0), Vectors)
 
 
-def expected(row, method, x=None):
-    """The reference's values, with the batch axis where ours is."""
-    if x is None:
-        return np.stack([getattr(row.frozen(i), method)() for i in (0, 1)]).astype(float)
-    return np.stack([getattr(row.frozen(i), method)(x[:, i]) for i in (0, 1)], 1)
-
-
-def log_density(row, x):
-    discrete = hasattr(getattr(row.frozen(0), "dist", None), "pmf")
-    return expected(row, "logpmf" if discrete else "logpdf", x)
-
-
 def test_every_family_is_in_the_table():
-    public = (getattr(jp, name) for name in jp.__all__)
-    families = {f for f in public if isinstance(f, type) and issubclass(f, jp.Distribution)}
     covered = {type(row.build()) for row in TABLE.values()}
-    no_families = {jp.Approximation, jp.Distribution, jp.Model}
-    assert families - covered - no_families == {jp.Flat, jp.Delta}  # no draws, or no spread
+    assert families() - covered == {jp.Flat, jp.Delta}  # no draws, or no spread
 
 
 def moved(row, t):

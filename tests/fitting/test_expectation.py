@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import jaxprob as jp
 from tests.helpers import KEY
@@ -99,3 +99,16 @@ def test_small_supports_are_summed_exactly():
 def test_an_estimator_that_would_be_wrong_is_refused(make, estimator, message):
     with pytest.raises(ValueError, match=message):
         jax.grad(lambda t: jp.expectation(jnp.sum, make(t), KEY, estimator=estimator))(1.0)
+
+
+def test_expectation_gradient_reaches_the_mixture_weights():
+    """Wrong gradient: differentiating through a mixture's draws silently gives zero."""
+
+    def mean(t):
+        weights = jp.Categorical(logits=jnp.stack([t, 0.0]))
+        d = jp.Mixture(weights, jp.Normal(jnp.array([-1.0, 2.0]), 1.0))
+        return jp.expectation(lambda x: x, d, jax.random.key(5), num_samples=100_000)
+
+    # Source: closed form, E[X] = 2 - 3 sigmoid(t). The usual estimators' standard error is < 0.004.
+    w = special.expit(0.5)
+    assert_allclose(jax.grad(mean)(0.5), -3 * w * (1 - w), rtol=0, atol=0.03)

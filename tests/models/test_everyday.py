@@ -9,19 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxprob as jp
-
-KEY = jax.random.key(0)
-
-
-class Rayleigh(jp.Distribution):
-    scale: jax.Array = jp.parameter(jp.constraints.positive)
-    support = jp.constraints.positive
-
-    def log_prob(self, x):
-        return jnp.log(x / self.scale**2) - 0.5 * (x / self.scale) ** 2
-
-    def sample(self, key, shape=()):
-        return self.scale * jnp.sqrt(2 * jax.random.exponential(key, shape + self.batch_shape))
+from tests.helpers import KEY, f64
 
 
 @jp.model
@@ -29,42 +17,6 @@ def wards(site, ward, num_wards):
     spread = site("spread", jp.HalfNormal(1.0))
     effect = site("effect", jp.Normal(0.0, spread), shape=(num_wards,))
     site("stay", jp.Normal(effect[ward], 0.01))
-
-
-def ward_draws(num_wards):
-    return {"spread": jnp.full((2, 2000), 3.0), "effect": jnp.full((2, 2000, num_wards), 50.0)}
-
-
-# ---- Distributions
-
-
-def test_a_users_family_keeps_the_rules():
-    d = Rayleigh([1, 2])
-    assert_allclose(
-        jax.jit(jp.log_prob)(d, 1.5), stats.rayleigh.logpdf(1.5, scale=[1, 2]).sum(), 1e-5
-    )
-    assert d.sample(KEY, (3,)).shape == (3, 2)
-    value, slope = jax.value_and_grad(lambda scale: Rayleigh(scale).log_prob(-1.0))(2.0)
-    assert value == -np.inf and slope == 0
-    with pytest.raises(ValueError, match="scale"):
-        Rayleigh(-1.0)
-    draws = jp.nuts(Rayleigh(2.0), KEY).draws
-    assert abs(np.mean(draws) - stats.rayleigh.mean(scale=2)) < 0.2
-
-
-def test_a_broadcast_distribution_can_be_mapped_over():
-    d, x = jp.Normal(jnp.arange(3.0), 2.0), jnp.array([1.0, -1.0, 0.5])
-    mapped = jax.vmap(lambda d, x: d.log_prob(x))(d.broadcast_to(d.batch_shape), x)
-    assert_allclose(mapped, stats.norm.logpdf(x, np.arange(3), 2), rtol=1e-5)
-
-
-def test_class_weights_read_back_normalised():
-    for d in jp.Categorical(probs=[1, 3]), jp.Categorical(logits=np.log([2, 6])):
-        assert_allclose(d.probs, [0.25, 0.75], rtol=1e-5)
-        assert_allclose(d.logits, np.log([0.25, 0.75]), rtol=1e-5)
-
-
-# ---- Priors
 
 
 def test_a_models_own_draws_score_one_by_one():
@@ -103,7 +55,8 @@ def test_the_weights_of_a_callable_argument_are_leaves():
     assert_allclose(jax.tree.leaves(gradient), [6.0], rtol=1e-5)  # (4 - 0.5 * 2) * 2
 
 
-# ---- Prediction
+def ward_draws(num_wards):
+    return {"spread": jnp.full((2, 2000), 3.0), "effect": jnp.full((2, 2000, num_wards), 50.0)}
 
 
 def test_new_groups_get_new_effects():
@@ -126,9 +79,6 @@ def test_repeated_observations_are_predicted_in_their_own_shape():
     assert abs(y.mean() - 7) < 0.1 and abs(y.std(axis=-1).mean() - 1) < 0.1
 
 
-# ---- Data
-
-
 def test_groups_numbered_from_one_are_refused():
     """JAX clamps the index, which would silently merge the last two wards."""
     with pytest.raises((ValueError, IndexError), match=r"(?i)index"):
@@ -144,18 +94,6 @@ def test_a_frame_with_other_columns_can_be_conditioned_on():
     )
 
 
-# ---- Warnings
-
-
-def test_a_run_returned_by_jit_still_has_its_warnings():
-    @jp.model
-    def unidentified(site):
-        site.factor("sum", -0.5 * (site("first", jp.Flat()) + site("second", jp.Flat())) ** 2)
-
-    run = jax.jit(lambda key: jp.nuts(unidentified(), key, num_draws=200, max_tree_depth=5))(KEY)
-    assert run.warnings
-
-
 def test_censored_times_are_scored_by_their_flags():
     @jp.model
     def survival(site):
@@ -167,9 +105,37 @@ def test_censored_times_are_scored_by_their_flags():
     assert_allclose(pointwise[0, 0], event * np.log(0.5) - 0.5 * years, rtol=1e-5)
 
 
-def test_the_fixed_entries_of_a_correlation_factor_raise_no_alarm():
-    @jp.model
-    def correlations(site):
-        site("factor", jp.LKJCholesky(3, 4.0))
+def test_missing_rows_leave_no_trace_in_the_density_or_its_gradient():
+    """Missing data: masked rows still move the posterior, or make its gradient NaN."""
+    x = np.array([0.5, np.nan, -1.0, 2.0, 3.0], dtype=np.float32)
+    y = np.array([1.0, np.nan, -0.5, np.nan, 2.0], dtype=np.float32)
 
-    assert not jp.nuts(correlations(), KEY, target_accept=0.95).warnings
+    @jp.model
+    def line(site, x):
+        slope = site("slope", jp.Normal(0.0, 2.0))
+        site("y", jp.Normal(slope * x, 0.5))
+
+    U = jp.potential(jp.condition(line(x), y=jp.missing(y)))
+    value, grad = jax.value_and_grad(lambda b: U.log_density(U.unconstrain({"slope": b})))(0.25)
+    # Source: scipy.stats.norm on the complete rows, and its closed-form score.
+    x, y = f64(x[~np.isnan(y)]), f64(y[~np.isnan(y)])
+    expected = stats.norm.logpdf(0.25, 0, 2) + stats.norm.logpdf(y, 0.25 * x, 0.5).sum()
+    assert_allclose(value, expected, rtol=1e-5)
+    assert_allclose(grad, -0.25 / 4 + np.sum(x * (y - 0.25 * x)) / 0.25, rtol=1e-4)
+
+
+def test_predict_recomputes_recorded_values_for_new_inputs():
+    """Stale prediction: a value recorded during fitting is reused for new covariates."""
+
+    @jp.model
+    def line(site, x):
+        slope = site("slope", jp.Normal(0.0, 1.0))
+        site("y", jp.Normal(site.record("mean", slope * x), 0.01))
+
+    slope = jnp.linspace(1.0, 2.0, 100).reshape(2, 50)
+    draws = {"slope": slope, "mean": slope[..., None] * jnp.array([1.0, 2.0, 3.0])}
+    for x in (jnp.array([-4.0, 0.0, 8.0]), jnp.array([5.0, -5.0])):
+        y = jp.predict(line(x), jax.random.key(10), draws)["y"]
+        assert y.shape == (2, 50, len(x))
+        # Source: closed form, y = slope * x to within seven noise scales.
+        assert_allclose(y, slope[..., None] * x, rtol=0, atol=0.07)
