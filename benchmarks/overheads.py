@@ -10,7 +10,7 @@ import numpy as np
 from timing import best_times
 
 import jaxprob as jp
-from jaxprob.mcmc._progress import Progress
+from jaxprob.sampling.session import Progress
 
 
 @jp.model

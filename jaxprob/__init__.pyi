@@ -73,21 +73,20 @@ from jaxprob.distributions.series.hidden_markov import HiddenMarkov
 from jaxprob.distributions.series.state_space import LinearGaussianSSM
 from jaxprob.distributions.trees import log_prob, sample
 from jaxprob.fitting.approximation import Approximation
-from jaxprob.fitting.elbo import negative_elbo
-from jaxprob.fitting.expectation import expectation
-from jaxprob.fitting.fit import Fit, fit
+from jaxprob.fitting.estimators.elbo import negative_elbo
+from jaxprob.fitting.estimators.expectation import expectation
+from jaxprob.fitting.likelihood.fit import Fit, fit
+from jaxprob.fitting.likelihood.parameters import from_unconstrained, to_unconstrained
 from jaxprob.fitting.modes import Mode, laplace, optimize
-from jaxprob.fitting.parameters import from_unconstrained, to_unconstrained
-from jaxprob.fitting.vi import vi
-from jaxprob.mcmc._resuming import load
-from jaxprob.mcmc._run import Run
-from jaxprob.mcmc._samplers import hmc, nuts
+from jaxprob.fitting.variational.vi import vi
 from jaxprob.models.condition import condition
 from jaxprob.models.model import Model, model
 from jaxprob.models.observations import censored, impute, missing
-from jaxprob.models.potential import potential
 from jaxprob.models.predict import log_likelihood, predict
 from jaxprob.models.site import Site
+from jaxprob.sampling.run import Run, load
+from jaxprob.sampling.samplers import hmc, nuts
+from jaxprob.targets.potential import potential
 
 __all__ = [
     "Approximation",

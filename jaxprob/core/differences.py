@@ -1,23 +1,26 @@
 """Judge a slope against central differences, without trusting any one step length."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxprob.core.arrays import AnyArray
 from jaxprob.core.host import array_module
 
 STEPS = 0.1 * 8.0 ** -np.arange(6)  # relative to the scale on which the function varies
 _TOLERANCE = 0.01
 
 
-class Verdict(NamedTuple):
-    claimed: Any  # the slope according to automatic differentiation
-    measured: Any  # and according to the most trustworthy difference
-    wrong: Any
-    conclusive: Any
+class GradientCheck(NamedTuple):
+    claimed: AnyArray  # the slope according to automatic differentiation
+    measured: AnyArray  # and according to the most trustworthy difference
+    wrong: AnyArray
+    conclusive: AnyArray
 
 
-def judge_slope(above: Any, below: Any, claimed_rise: Any, steps: Any, eps: float) -> Verdict:
+def judge_slope(
+    above: AnyArray, below: AnyArray, claimed_rise: AnyArray, steps: AnyArray, eps: float
+) -> GradientCheck:
     """Compare f(x + step) - f(x - step) with what the derivative claims it to be.
 
     The last axis runs over `steps`. A difference is as uncertain as its rounding error plus its
@@ -37,7 +40,7 @@ def judge_slope(above: Any, below: Any, claimed_rise: Any, steps: Any, eps: floa
     doubt = xp.where(xp.isfinite(doubt), doubt, xp.inf)
     best = doubt.argmin(-1)[..., None]
 
-    def at_best(values: Any) -> Any:
+    def at_best(values: AnyArray) -> AnyArray:
         return xp.take_along_axis(values, best, -1)[..., 0]
 
     agrees_somewhere = (
@@ -46,4 +49,4 @@ def judge_slope(above: Any, below: Any, claimed_rise: Any, steps: Any, eps: floa
     margin = 4 * at_best(doubt) + _TOLERANCE * abs(at_best(measured))
     conclusive = xp.isfinite(at_best(doubt)) | agrees_somewhere
     wrong = conclusive & ~agrees_somewhere & ~(abs(at_best(error)) <= margin)
-    return Verdict(at_best(claimed), at_best(measured), wrong, conclusive)
+    return GradientCheck(at_best(claimed), at_best(measured), wrong, conclusive)

@@ -1,13 +1,35 @@
-"""Arrays and tables as people read them, in a terminal and in a notebook."""
+"""Arrays, tables and warnings as people read them, in a terminal and in a notebook."""
 
+import contextlib
 import html
-from collections.abc import Callable, Iterable, Sequence
+import inspect
+import itertools
+import os
+import traceback
+import warnings
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 _MOST_SHOWN = 9  # numbers of one array
+_MOST_LISTED = 5  # names
+_OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
+
+
+def warn(message: str) -> None:
+    """Issue a warning at the line that called jaxprob."""
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    own = list(itertools.takewhile(lambda file: file.startswith(_OWN_FILES), files))
+    warnings.warn(message, stacklevel=len(own) + 1)
+
+
+def listing(names: Iterable[str]) -> str:
+    """The first few, quoted."""
+    names = list(names)
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(map(repr, names[:_MOST_LISTED])) + more
 
 
 def brief(value: Any) -> str:
@@ -31,17 +53,6 @@ def _numbers(nested: Any) -> str:
     if isinstance(nested, list):
         return f"[{', '.join(map(_numbers, nested))}]"
     return f"{nested:.6g}" if isinstance(nested, float) else str(nested)
-
-
-def problems_in_batch(
-    noun: str, shape: tuple[int, ...], batch: Any, find: Callable[[Any], Iterable[str]]
-) -> list[str]:
-    """What `find` says of each member of a pytree with these leading axes, after its index."""
-    return [
-        f"{noun} {index[0] if len(index) == 1 else index}: {problem}" if index else problem
-        for index in np.ndindex(shape)
-        for problem in find(jax.tree.map(lambda x, index=index: x[index], batch))
-    ]
 
 
 class Table(NamedTuple):

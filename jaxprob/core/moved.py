@@ -9,11 +9,28 @@ import importlib.machinery
 import pkgutil
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 # From a released module, and a name in it, to the place of that object today.
 _PLACES = {
-    "debug._differences": {"Verdict": "core.differences:Verdict"},
+    "debug._differences": {"Verdict": "core.differences:GradientCheck"},
+    "fitting.fit": {"Fit": "fitting.likelihood.fit:Fit"},
+    "fitting.minimize": {"Minimum": "fitting.minimizing.minimize:Minimum"},
+    "fitting.variational": {
+        "VariationalApproximation": "fitting.variational.result:VariationalApproximation"
+    },
+    "mcmc._chains": {"Chains": "sampling.state:ChainStates", "Health": "sampling.state:Health"},
+    "mcmc._metric": {"Stretch": "mcmc._metric:LowRank"},
+    "mcmc._run": {"Run": "sampling.run:Run"},
+    "mcmc._step_size": {"Tuner": "sampling.adaptation.step_size:StepSizeState"},
+    "mcmc._summary": {"Summary": "sampling.reports.summary:Summary"},
+    "models.packing": {"Packing": "targets.packing:Packing"},
+    "models.potential": {"Potential": "targets.potential:Potential"},
+    "models.targets": {
+        name: f"targets.adapters:{name}" for name in ("Naming", "_independent", "_log_density")
+    },
 }
+_FIELDS = {"limit": "max_length", "_algorithm": "_kernel", "_potential": "_target"}
 
 
 class Finder:
@@ -41,3 +58,10 @@ def old_names(module: str) -> Callable[[str], object]:
         return pkgutil.resolve_name(f"jaxprob.{places[name]}")
 
     return find
+
+
+def restore(instance: object, fields: dict[str, Any]) -> None:
+    """A `__setstate__` for a class some of whose fields have new names."""
+    if "_potential" in fields:
+        fields["_potential"] = fields["_potential"]._as_target()
+    vars(instance).update({_FIELDS.get(name, name): value for name, value in fields.items()})

@@ -3,20 +3,20 @@
 import functools
 import math
 import statistics
-from typing import Any
 
 import numpy as np
 
+from jaxprob.core.arrays import AnyArray
 from jaxprob.core.host import array_module
 
 
-def split(x: Any) -> Any:
+def split(x: AnyArray) -> AnyArray:
     """Each chain as two, so that a trend shows as a difference between chains."""
     half = x.shape[-1] // 2
     return array_module(x).concatenate([x[..., :half], x[..., -half:]], 1)
 
 
-def normal_scores(x: Any) -> Any:
+def normal_scores(x: AnyArray) -> AnyArray:
     """Replace each draw by the normal quantile of its rank. Ties share their mean rank."""
     xp, flat = array_module(x), x.reshape(len(x), -1)
     count, order = flat.shape[1], xp.argsort(flat, -1)
@@ -43,13 +43,13 @@ def _blom_scores(count: int) -> np.ndarray:
     return np.concatenate([lower, -lower[-2::-1]])
 
 
-def _variances(x: Any) -> tuple[Any, Any]:
+def _variances(x: AnyArray) -> tuple[AnyArray, AnyArray]:
     """The variance within chains, and the estimate that also counts the spread between them."""
     within = x.var(-1, ddof=1).mean(-1)
     return within, within * (1 - 1 / x.shape[-1]) + x.mean(-1).var(-1, ddof=1)
 
 
-def split_rhat(halves: Any, scores: Any) -> Any:
+def split_rhat(halves: AnyArray, scores: AnyArray) -> AnyArray:
     """The worse of R-hat for the location, from the given normal scores, and for the scale."""
     xp = array_module(halves)
     folded = normal_scores(abs(halves - xp.median(halves, (1, 2), keepdims=True)))
@@ -58,7 +58,7 @@ def split_rhat(halves: Any, scores: Any) -> Any:
     )
 
 
-def effective_size(x: Any) -> Any:
+def effective_size(x: AnyArray) -> AnyArray:
     """N / (1 + 2 sum of autocorrelations), cut off by Geyer's initial monotone sequence."""
     xp, (_, chains, length) = array_module(x), x.shape
     padded = 2 ** math.ceil(math.log2(2 * length))

@@ -1,12 +1,12 @@
 """How heavy the tail of importance weights is (Vehtari, Simpson, Gelman, Yao and Gabry, 2024)."""
 
 import math
-from typing import Any
 
+from jaxprob.core.arrays import AnyArray
 from jaxprob.core.host import array_module
 
 
-def pareto_k(log_weights: Any) -> Any:
+def pareto_k(log_weights: AnyArray) -> AnyArray:
     """The shape of a generalised Pareto fitted to the largest, by Zhang and Stephens's method.
 
     It is -inf for weights that are all but equal, and inf if any is NaN or +inf.

@@ -1,60 +1,94 @@
-"""The built-in Gaussian guides, as parameters for an optax optimiser."""
+"""The two kinds of guide: over the flat unconstrained vector, and over the sites themselves."""
 
-import math
-from typing import Any
+from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob.core.pytree import Pytree
-from jaxprob.distributions.combinators.independent import Independent
-from jaxprob.distributions.continuous.normal import Normal
+from jaxprob.core.arrays import AnyArray, PyTree, Shape
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.distributions.multivariate.covariance import gram
-from jaxprob.distributions.multivariate.low_rank_normal import LowRankMultivariateNormal
-from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
-from jaxprob.fitting.natural import Frame
-from jaxprob.random import variates
-
-NAMES = ("mean_field", "low_rank", "full_rank")
+from jaxprob.models.batching import map_over_values
+from jaxprob.models.model import split_key
+from jaxprob.targets.target import Sites, Target
+from jaxprob.tracing.mapping import map_in_blocks
 
 
-def of_frame(frame: Frame) -> Distribution:
-    if frame.is_dense:
-        return MultivariateNormal(frame.loc, scale_tril=frame.root)
-    return Independent(Normal(frame.loc, frame.diagonal), 1)
+class Weights(NamedTuple):
+    """Fresh draws of a guide q, by site, and log p - log q at each."""
+
+    log_weights: AnyArray
+    draws: Sites
 
 
-class Family(Pytree):
-    """Parameters are measured from a first guide, in its units, so one learning rate suits all."""
+class Guide(Protocol):
+    def draw(self, key: Array, shape: Shape) -> tuple[PyTree, Array]:
+        """The target's values, recorded ones included, and their log densities."""
 
-    name: str
-    frame: Frame
-    scales: Array
+    def log_prob(self, values: Sites) -> Array: ...
 
-    @classmethod
-    def around(cls, name: str, frame: Frame, rank: int | None, key: Array) -> tuple["Family", Any]:
-        """With the parameters of the member that is nearest the frame."""
-        root, zeros = frame.root, jnp.zeros_like(frame.loc)
-        scales = frame.as_mean_field().scales if frame.is_dense else root
-        params = {"loc": zeros, "log_scale": zeros}
-        if name == "full_rank":
-            params["lower"] = jnp.zeros((zeros.size, zeros.size), zeros.dtype)
-        elif name == "low_rank":
-            rank = min(rank or math.isqrt(zeros.size - 1) + 1, zeros.size)
-            params["factor"] = 0.01 * variates.normal(key, (zeros.size, rank), zeros.dtype)
-            if frame.is_dense:
-                values, vectors = jnp.linalg.eigh(gram(root / scales[:, None]))
-                params["factor"] += vectors[:, -rank:] * jnp.maximum(values[-rank:] - 1, 0) ** 0.5
-        return cls(name, frame, scales), params
+    def weigh(self, key: Array, count: int) -> Weights: ...
 
-    def build(self, params: Any) -> Distribution:
-        loc = self.frame.loc + self.frame.times(params["loc"])
-        scales = self.scales * jnp.exp(params["log_scale"])
-        if self.name == "mean_field":
-            return Independent(Normal(loc, scales), 1)
-        if self.name == "low_rank":
-            factor = self.scales[:, None] * params["factor"]
-            return LowRankMultivariateNormal(loc, factor, scales**2)
-        unit_lower = jnp.tril(params["lower"], -1) + jnp.eye(loc.size, dtype=loc.dtype)
-        return MultivariateNormal(loc, scale_tril=scales[:, None] * unit_lower)
+
+def guide_of(distribution: Distribution, target: Target) -> Guide:
+    kind = FlatGuide if isinstance(distribution.event_shape, tuple) else SiteGuide
+    return kind(distribution, target)
+
+
+class FlatGuide(NamedTuple):
+    distribution: Distribution
+    target: Target
+
+    def draw(self, key: Array, shape: Shape) -> tuple[PyTree, Array]:
+        def push(drawn: tuple[Array, Array]) -> tuple[PyTree, Array]:
+            x, log_prob = drawn
+            return self.target.constrain(
+                self.target.packing.unpack(x)
+            ), log_prob - self.target.log_det(x)
+
+        return map_in_blocks(push, self.distribution.sample_and_log_prob(key, shape), shape)
+
+    def log_prob(self, values: Sites) -> Array:
+        shapes = self.target.outline().shapes("unknown")
+        return map_over_values(FlatGuide._pull, self, values, shapes)
+
+    def weigh(self, key: Array, count: int) -> Weights:
+        x, own = self.distribution.sample_and_log_prob(key, (count,))
+        log_weights = map_in_blocks(self.target.log_density, x, (count,)) - own
+        return Weights(log_weights, self.target.packing.unpack(x))
+
+    def _pull(self, values: Sites) -> Array:
+        x = self.target.packing.pack(self.target.unconstrain(values))
+        is_inside = jnp.isfinite(x).all()
+        x = jnp.where(is_inside, x, 0)
+        result = self.distribution.log_prob(x) - self.target.log_det(x)
+        has_nan = jnp.array([jnp.isnan(value).any() for value in values.values()]).any()
+        return jnp.where(is_inside, result, jnp.where(has_nan, jnp.nan, -jnp.inf))
+
+
+class SiteGuide(NamedTuple):
+    distribution: Distribution  # a model of the target's unknowns
+    target: Target
+
+    def draw(self, key: Array, shape: Shape) -> tuple[PyTree, Array]:
+        def draw_one(key: Array) -> tuple[PyTree, Array]:
+            values, log_prob = self._draw_unknowns(key)
+            return self.target.with_records(values), log_prob
+
+        return map_in_blocks(draw_one, split_key(key, shape), shape)
+
+    def log_prob(self, values: Sites) -> Array:
+        return self.distribution.log_prob(values)
+
+    def weigh(self, key: Array, count: int) -> Weights:
+        def weigh_one(key: Array) -> Weights:
+            values, log_prob = self._draw_unknowns(key)
+            return Weights(self.target.log_joint(values) - log_prob, values)
+
+        return map_in_blocks(weigh_one, jax.random.split(key, count), (count,))
+
+    def _draw_unknowns(self, key: Array) -> tuple[Sites, Array]:
+        own = Target.of(self.distribution, check_indices=False, by_gradients=False)
+        drawn = own.draw(key)
+        values = {name: drawn[name] for name in own.outline().of_kind("unknown")}
+        return values, own.log_joint(values)

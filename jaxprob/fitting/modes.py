@@ -1,7 +1,7 @@
 """The posterior's mode, and the Gaussian that matches its curvature there."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,21 +10,22 @@ from jax import Array
 from jaxprob.core.arrays import is_traced
 from jaxprob.core.inputs import as_count, as_key
 from jaxprob.core.pytree import Pytree
+from jaxprob.diagnostics._verdicts import flagged
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.fitting.approximation import Approximation
-from jaxprob.fitting.lbfgs import gradient_and_hessian
-from jaxprob.fitting.minimize import Minimum, best_of, check_optimizer
-from jaxprob.fitting.results import Judged, flagged, problems_of
-from jaxprob.models import starts
-from jaxprob.models.blame import no_start_error
-from jaxprob.models.init import Candidates, read_init
-from jaxprob.models.potential import Potential
-from jaxprob.models.trace import add_terms
+from jaxprob.fitting.minimizing.lbfgs import gradient_and_hessian
+from jaxprob.fitting.minimizing.minimize import Minimum, best_of, check_optimizer
+from jaxprob.fitting.minimizing.verdict import Maximised, problems_of
 from jaxprob.special import triangular
+from jaxprob.targets.blame import no_start_error
+from jaxprob.targets.starts import Starts, choose
+from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.staging import call_traced
 
+T = TypeVar("T")
 
-class Mode(Judged, Pytree):
+
+class Mode(Maximised, Pytree):
     """What `jp.optimize` returns.
 
     Attributes:
@@ -38,11 +39,7 @@ class Mode(Judged, Pytree):
     converged: Array
     _minimum: Minimum
 
-    def _evidence(self) -> Any:
-        return self._minimum
-
-    def _problems(self, evidence: Any) -> Iterator[str]:
-        return problems_of(evidence, "density")
+    _goal = "density"
 
     def _as_init(self, key: Array, num_chains: int) -> Any:
         return self.values
@@ -55,12 +52,13 @@ class LaplaceApproximation(Approximation, guarded=False):
     _minimum: Minimum
     _flat: dict[str, Array]  # the sites along which the density is not curved downwards
 
-    def _evidence(self) -> Any:
+    def _findings(self) -> tuple[Minimum, Sites]:
         return self._minimum, self._flat
 
-    def _problems(self, evidence: Any) -> Iterator[str]:
-        yield from problems_of(evidence[0], "density")
-        if names := flagged(evidence[1]):
+    def _problems(self, findings: tuple[Minimum, Sites]) -> Iterator[str]:
+        minimum, flat = findings
+        yield from problems_of(minimum, "density")
+        if names := flagged(flat):
             yield (
                 f"The Hessian is not positive definite along {names}, so no Gaussian fits there,"
                 " and the width of this one is arbitrary. Give those sites a firmer prior, remove"
@@ -92,12 +90,8 @@ def optimize(
     >>> print(f"{jp.optimize(jp.Gamma(3, 1), jax.random.key(0)).values:.2f}")
     2.00
     """
-
-    def conclude(U: Potential, minimum: Minimum) -> Mode:
-        return Mode(U._constrain(minimum.params), -minimum.loss, minimum.converged, minimum)
-
-    options = num_starts, init, jacobian, optimizer, max_steps
-    return _climb(conclude, target, key, *options)._announced()
+    search = _Search(num_starts, init, optimizer, max_steps)
+    return search.climb(target, key, _report_mode, jacobian)._announced()
 
 
 def laplace(
@@ -117,55 +111,54 @@ def laplace(
     >>> print(f"{fitted.loc['x']:.2f} {fitted.scale['x']:.2f}")
     1.00 0.50
     """
-    return _climb(
-        _fit_gaussian, target, key, num_starts, init, True, optimizer, max_steps
-    )._announced()
+    search = _Search(num_starts, init, optimizer, max_steps)
+    return search.climb(target, key, _fit_gaussian, jacobian=True)._announced()
 
 
-def _climb(
-    conclude: Any,
-    target: Any,
-    key: Any,
-    num_starts: int,
-    init: Any,
-    jacobian: bool,
-    optimizer: Any,
-    max_steps: int,
-) -> Any:
-    key, max_steps, count = (
-        as_key(key),
-        as_count(max_steps, "max_steps"),
-        as_count(num_starts, "num_starts"),
-    )
-    check_optimizer(optimizer)
-    init = starts.values_of(init, key, count)
-    U = Potential.of(target, init)
-    U._require_unknowns()
-    packing, candidates = U._packing, Candidates(U, read_init(U, init, count))
+class _Search(NamedTuple):
+    """The options, as the user gave them."""
 
-    def run(candidates: Candidates, key: Array) -> tuple[Any, Array]:
-        U = candidates.potential
+    num_starts: int
+    init: Any
+    optimizer: Any
+    max_steps: int
 
-        def loss(z: dict[str, Array]) -> Array:
-            return -add_terms(U._terms(z, jacobian))
+    def climb(
+        self, subject: Any, key: Any, conclude: Callable[[Target, Minimum], T], jacobian: bool
+    ) -> T:
+        key, max_steps = as_key(key), as_count(self.max_steps, "max_steps")
+        count = as_count(self.num_starts, "num_starts")
+        check_optimizer(self.optimizer)
 
-        # The first start is the best of many, one all but 0: with covariates of 1e4, any other
-        # coefficient overflows. The others are left to chance, so as to find other modes.
-        points = candidates.draw(key, count, with_zero=True)
-        scores = jax.lax.map(lambda x: -loss(packing.unpack(x)), points.reshape(-1, packing.size))
-        scores = jnp.where(jnp.isfinite(scores), scores, -jnp.inf).reshape(count, -1)
-        chosen = points[jnp.arange(count), starts.choose(scores)[0].at[0].set(scores[0].argmax())]
-        return conclude(U, best_of(loss, packing.unpack(chosen), optimizer, max_steps)), points[0]
+        def run(starts: Starts, key: Array) -> tuple[T, Array, Array]:
+            target, unpack = starts.target, starts.target.packing.unpack
 
-    result, tried = call_traced(run, candidates, key)
-    if not is_traced(result) and not float(result._minimum.loss) < jnp.inf:
-        raise no_start_error(U, jax.device_get(tried), bool(candidates.given))
-    return result
+            def loss(z: Sites) -> Array:
+                return -target.total(z, jacobian)
+
+            # The first start is the best of many, one all but 0: with covariates of 1e4, any other
+            # coefficient overflows. The others are left to chance, so as to find other modes.
+            points = starts.draw(key, count)
+            scores = jax.lax.map(lambda x: -loss(unpack(x)), points.reshape(-1, target.size))
+            scores = jnp.where(jnp.isfinite(scores), scores, -jnp.inf).reshape(count, -1)
+            chosen = points[jnp.arange(count), choose(scores)[0].at[0].set(scores[0].argmax())]
+            minimum = best_of(loss, unpack(chosen), self.optimizer, max_steps)
+            return conclude(target, minimum), minimum.loss, points[0]
+
+        starts = Starts.prepare(subject, self.init, key, count)
+        result, loss, tried = call_traced(run, starts, key)
+        if not is_traced(result) and not float(loss) < jnp.inf:
+            raise no_start_error(starts.target, jax.device_get(tried), bool(starts.given))
+        return result
 
 
-def _fit_gaussian(U: Potential, minimum: Minimum) -> LaplaceApproximation:
-    packing, mode = U._packing, U._packing.pack(minimum.params)
-    _, hessian = gradient_and_hessian(lambda x: -add_terms(U._terms(packing.unpack(x))), mode)
+def _report_mode(target: Target, minimum: Minimum) -> Mode:
+    return Mode(target.constrain(minimum.params), -minimum.loss, minimum.converged, minimum)
+
+
+def _fit_gaussian(target: Target, minimum: Minimum) -> LaplaceApproximation:
+    packing, mode = target.packing, target.packing.pack(minimum.params)
+    _, hessian = gradient_and_hessian(lambda x: -target.log_density(x), mode)
     is_known = jnp.isfinite(hessian).all(0) & (jnp.diag(hessian) > 0)
     scales = jnp.where(is_known, jnp.diag(hessian), 1) ** -0.5
     scaled = jnp.where(is_known & is_known[:, None], hessian * scales * scales[:, None], 0)
@@ -176,6 +169,5 @@ def _fit_gaussian(U: Potential, minimum: Minimum) -> LaplaceApproximation:
     share = (vectors**2 * is_flat).sum(-1)
     flat = jax.tree.map(jnp.any, packing.unpack((share > 0.1 * share.max()).astype(mode.dtype)))
     converged = minimum.converged & ~is_flat.any()
-    return LaplaceApproximation(
-        gaussian, converged, U, -minimum.loss - gaussian.log_prob(mode), minimum, flat
-    )
+    log_evidence = -minimum.loss - gaussian.log_prob(mode)
+    return LaplaceApproximation(gaussian, converged, target, log_evidence, minimum, flat)

@@ -24,19 +24,29 @@ class Stride(NamedTuple):
     acceptance: Array  # of the step taken whole, by which its size is tuned
 
 
+class _Crossing(NamedTuple):
+    phase: Phase
+    taken: Array
+
+
+class _Attempt(NamedTuple):
+    stride: Stride
+    parts: Array  # into which to split the step next, or 0 at the end
+    backwards: Array
+
+
 def adaptive_step(dynamics: Dynamics, start: Phase, step: Array) -> Stride:
     """All tries share one loop, so that the gradient appears once."""
 
-    def cross(origin: Phase, step: Array, parts: Array) -> tuple[Phase, Array]:
-        def is_under_way(state: tuple[Phase, Array]) -> Array:
-            return (state[1] < parts) & (state[0].energy < jnp.inf)
+    def cross(origin: Phase, step: Array, parts: Array) -> _Crossing:
+        part = step / parts.astype(step.dtype)
+        return jax.lax.while_loop(
+            lambda so_far: (so_far.taken < parts) & (so_far.phase.energy < jnp.inf),
+            lambda so_far: _Crossing(dynamics.leapfrog(so_far.phase, part), so_far.taken + 1),
+            _Crossing(origin, jnp.int32(0)),
+        )
 
-        def move(state: tuple[Phase, Array]) -> tuple[Phase, Array]:
-            return dynamics.leapfrog(state[0], step / parts.astype(step.dtype)), state[1] + 1
-
-        return jax.lax.while_loop(is_under_way, move, (origin, jnp.int32(0)))
-
-    def attempt(state: tuple[Stride, Array, Array]) -> tuple[Stride, Array, Array]:
+    def attempt(state: _Attempt) -> _Attempt:
         stride, parts, backwards = state
         origin = select(backwards, stride.end, start)
         reached, taken = cross(origin, jnp.where(backwards, -step, step), parts)
@@ -51,8 +61,8 @@ def adaptive_step(dynamics: Dynamics, start: Phase, step: Array) -> Stride:
         backwards |= is_calm | (parts == _MOST_PARTS)
         is_lost = backwards & ~(stride.end.energy - start.energy < DIVERGENT_ERROR)
         parts = jnp.where(backwards, parts // 2, parts * 2)
-        return stride, jnp.where(stride.reversible & ~is_lost, parts, 0), backwards
+        return _Attempt(stride, jnp.where(stride.reversible & ~is_lost, parts, 0), backwards)
 
     blank = Stride(start, jnp.asarray(True), jnp.int32(0), jnp.zeros_like(start.energy))
-    state = blank, jnp.int32(1), jnp.asarray(False)
-    return jax.lax.while_loop(lambda state: state[1] > 0, attempt, state)[0]
+    first = _Attempt(blank, parts=jnp.int32(1), backwards=jnp.asarray(False))
+    return jax.lax.while_loop(lambda state: state.parts > 0, attempt, first).stride

@@ -1,6 +1,6 @@
 """What NUTS and HMC have in common: a transition is a machine that takes one step at a time."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import jax
 from jax import Array
@@ -13,29 +13,36 @@ from jaxprob.mcmc._nuts import Nuts
 _DEEPEST = 25  # so that counts of steps fit 32-bit integers
 
 
-class Algorithm(Protocol):
-    """Its states have a flag, `running`, which turns false when the transition can finish."""
+Progress = TypeVar("Progress")  # of a transition. Its flag `running` turns false at the end
+Scratch = TypeVar("Scratch")  # working memory, which one transition may leave to the next as it is
 
+
+class Kernel(Protocol[Progress, Scratch]):
     @property
-    def limit(self) -> int:
-        """On the length of a transition, in its own terms."""
+    def max_length(self) -> int:
+        """Of a transition, in its own terms."""
 
     @property
     def jitter(self) -> float:
         """How far each step size strays from the tuned one, as a fraction of it."""
 
-    def scratch(self, position: Array) -> Any:
-        """Working memory, which one transition may leave to the next as it is."""
+    @property
+    def options(self) -> dict[str, Any]:
+        """As the user gives them, and the sampler's name under "sampler"."""
 
-    def begin(self, start: Phase, step: Array, seed: Array, limit: Any) -> Any:
-        """`limit` may be traced, and lower than the algorithm's own. At 0, nothing moves."""
+    def scratch(self, position: Array) -> Scratch: ...
 
-    def advance(self, dynamics: Dynamics, state: Any, scratch: Any, /) -> tuple[Any, Any]: ...
+    def begin(self, start: Phase, step: Array, seed: Array, limit: Array | int) -> Progress:
+        """`limit` may be traced, and lower than `max_length`. At 0, nothing moves."""
 
-    def finish(self, state: Any, /) -> tuple[Point, Info]: ...
+    def advance(
+        self, dynamics: Dynamics, progress: Progress, scratch: Scratch, /
+    ) -> tuple[Progress, Scratch]: ...
+
+    def finish(self, progress: Progress, /) -> tuple[Point, Info]: ...
 
 
-def checked_nuts(max_tree_depth: Any, adaptive_steps: Any = False) -> Algorithm:
+def checked_nuts(max_tree_depth: Any, adaptive_steps: Any = False) -> Kernel:
     if as_count(max_tree_depth, "max_tree_depth") > _DEEPEST:
         raise ValueError(f"max_tree_depth must be at most {_DEEPEST}, but is {max_tree_depth}.")
     if adaptive_steps not in (True, False):
@@ -43,14 +50,15 @@ def checked_nuts(max_tree_depth: Any, adaptive_steps: Any = False) -> Algorithm:
     return Nuts(int(max_tree_depth), bool(adaptive_steps))
 
 
-def checked_hmc(num_steps: Any) -> Algorithm:
+def checked_hmc(num_steps: Any) -> Kernel:
     return Hmc(as_count(num_steps, "num_steps"))
 
 
 def run_to_end(
-    algorithm: Algorithm, dynamics: Dynamics, state: Any, scratch: Any
-) -> tuple[Any, Any]:
-    def advance(both: tuple[Any, Any]) -> tuple[Any, Any]:
-        return algorithm.advance(dynamics, *both)
-
-    return jax.lax.while_loop(lambda both: both[0].running, advance, (state, scratch))
+    kernel: Kernel, dynamics: Dynamics, progress: Progress, scratch: Scratch
+) -> tuple[Progress, Scratch]:
+    return jax.lax.while_loop(
+        lambda pair: pair[0].running,  # type: ignore[attr-defined]
+        lambda pair: kernel.advance(dynamics, *pair),
+        (progress, scratch),
+    )

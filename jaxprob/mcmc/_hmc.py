@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core import moved
 from jaxprob.mcmc._integrator import (
-    DIVERGENT_ERROR,
     Dynamics,
     Info,
     Phase,
     Point,
     acceptance_of,
+    report,
     select,
 )
 from jaxprob.mcmc._noise import uniform
@@ -30,17 +31,23 @@ class Path(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Hmc:
-    limit: int  # on the number of steps
+    max_length: int  # the number of steps
 
     # On a well-whitened target all directions have one period, which a fixed length could match.
     jitter = 0.5
+    __setstate__ = moved.restore
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"sampler": "hmc", "num_steps": self.max_length}
 
     def scratch(self, position: Array) -> None:
         return None
 
-    def begin(self, start: Phase, step: Array, seed: Array, limit: Any) -> Path:
+    def begin(self, start: Phase, step: Array, seed: Array, limit: Array | int) -> Path:
+        running, steps = jnp.asarray(limit > 0), jnp.int32(limit)
         return Path(
-            jnp.asarray(limit > 0), start, jnp.int32(0), start, step, jnp.int32(limit), seed
+            running, start, taken=jnp.int32(0), start=start, step=step, steps=steps, seed=seed
         )
 
     def advance(self, dynamics: Dynamics, path: Path, _: None) -> tuple[Path, None]:
@@ -53,5 +60,4 @@ class Hmc:
         error = path.tip.energy - path.start.energy
         acceptance = acceptance_of(error)
         chosen = select(uniform(path.seed, 1, error.dtype) < acceptance, path.tip, path.start)
-        facts = chosen.energy, error, path.taken, jnp.int32(0)
-        return chosen.point, Info(acceptance, ~(error < DIVERGENT_ERROR), *facts)
+        return chosen.point, report(acceptance, chosen.energy, error, path.taken, jnp.int32(0))

@@ -1,24 +1,22 @@
 """The leapfrog integrator. Momenta are whitened, so the kinetic energy is |momentum|^2 / 2."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core.arrays import AnyArray, PyTree
 from jaxprob.mcmc._metric import Metric
-
-# From a flat position to the log density and its gradient.
-Evaluate = Callable[[Array], tuple[Array, Array]]
+from jaxprob.targets.staged import Evaluate
 
 DIVERGENT_ERROR = 1000.0  # an energy error that only an unstable trajectory reaches
 
 
 class Point(NamedTuple):
-    position: Any
-    log_density: Any
-    gradient: Any
+    position: AnyArray
+    log_density: AnyArray
+    gradient: AnyArray
 
 
 class Phase(NamedTuple):
@@ -46,6 +44,10 @@ class Info(NamedTuple):
     tree_depth: Array
 
 
+def report(acceptance: Array, energy: Array, error: Array, n_steps: Array, depth: Array) -> Info:
+    return Info(acceptance, ~(error < DIVERGENT_ERROR), energy, error, n_steps, depth)
+
+
 class Dynamics(NamedTuple):
     evaluate: Evaluate
     metric: Metric
@@ -66,5 +68,5 @@ def acceptance_of(error: Array) -> Array:
     return jnp.where(error < DIVERGENT_ERROR, jnp.exp(-jnp.maximum(error, 0)), 0)
 
 
-def select(condition: Array, if_true: Any, if_false: Any) -> Any:
+def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

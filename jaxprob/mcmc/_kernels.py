@@ -8,17 +8,18 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
+from jaxprob.core import moved
 from jaxprob.core.arrays import is_traced, to_device
 from jaxprob.core.inputs import as_float, as_key
 from jaxprob.core.parameters import require_member
 from jaxprob.core.pytree import Pytree, static
-from jaxprob.mcmc._algorithm import Algorithm, checked_hmc, checked_nuts, run_to_end
-from jaxprob.mcmc._density import Density
+from jaxprob.mcmc._algorithm import Kernel, checked_hmc, checked_nuts, run_to_end
 from jaxprob.mcmc._integrator import Dynamics, Info, Point
 from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._noise import Noise
-from jaxprob.models.blame import no_start_error
-from jaxprob.models.potential import Potential
+from jaxprob.targets.blame import no_start_error
+from jaxprob.targets.staged import StagedTarget
+from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import Program, call_traced
 
 
@@ -28,13 +29,15 @@ class State(Pytree):
     step_size: Array
     _point: Point
     _metric: Metric
-    _potential: Potential
-    _algorithm: Algorithm = static()
+    _target: Target
+    _kernel: Kernel = static()
+
+    __setstate__ = moved.restore
 
     @property
     def position(self) -> Any:
         """The current point, with the structure that `init` was given."""
-        return self._unpack(self._point.position)
+        return self._target.unflatten(self._point.position)
 
     @property
     def log_density(self) -> Array:
@@ -43,10 +46,7 @@ class State(Pytree):
     @property
     def gradient(self) -> Any:
         """The gradient of the log density, with the structure of `position`."""
-        return self._unpack(self._point.gradient)
-
-    def _unpack(self, vector: Array) -> Any:
-        return self._potential._naming.from_sites(self._potential._packing.unpack(vector))
+        return self._target.unflatten(self._point.gradient)
 
 
 def init(
@@ -65,7 +65,7 @@ def init(
         target: A function from a pytree to its log density, or anything that `jp.potential`
             takes or returns. If what it depends on changes, as in a Gibbs sampler, call `init`
             again.
-        position: A point in unconstrained space, such as `U.init(key)`.
+        position: A point in unconstrained space, such as `target.init(key)`.
         step_size: The length of a leapfrog step.
         inverse_mass_matrix: Roughly the target's covariance, over the leaves of `position`
             flattened in `jax.tree.leaves` order: a matrix, or its diagonal. By default, ones.
@@ -80,22 +80,19 @@ def init(
     >>> jax.lax.scan(draw, state, jax.random.split(jax.random.key(0), 100))[1].shape
     (100, 3)
     """
-    algorithm = (
-        checked_nuts(max_tree_depth, adaptive_steps)
-        if num_steps is None
-        else checked_hmc(num_steps)
-    )
-    U = Potential.of(target, position)
-    U._require_unknowns()
-    step_size = to_device(as_float(step_size, "step_size"), U._packing.dtype)
+    is_nuts = num_steps is None
+    kernel = checked_nuts(max_tree_depth, adaptive_steps) if is_nuts else checked_hmc(num_steps)
+    target = Target.of(target, position)
+    target.require_unknowns()
+    step_size = to_device(as_float(step_size, "step_size"), target.dtype)
     if step_size.shape != ():
         raise ValueError(f"step_size must be one number, but has shape {step_size.shape}.")
     require_member("step_size", step_size, constraints.positive)
-    vector = U._flatten(position, "position")
-    point = Point(vector, *call_traced(Potential._evaluate, U, vector))
+    vector = target.flatten(position, "position")
+    point = Point(vector, *call_traced(Target.value_and_grad, target, vector))
     if not is_traced(point) and not all(np.isfinite(part).all() for part in point):
-        raise no_start_error(U, np.asarray(vector)[None], from_init=True)
-    return State(step_size, point, _as_metric(inverse_mass_matrix, U), U, algorithm)
+        raise no_start_error(target, np.asarray(vector)[None], from_init=True)
+    return State(step_size, point, _as_metric(inverse_mass_matrix, target), target, kernel)
 
 
 def step(state: State, key: Any) -> tuple[State, Info]:
@@ -108,29 +105,29 @@ def step(state: State, key: Any) -> tuple[State, Info]:
     """
     if not isinstance(state, State):
         raise TypeError(f"state must come from jp.mcmc.init, but is {state!r:.80}.")
-    program, key = Density.of(state._potential).program, as_key(key)
+    program, key = StagedTarget.of(state._target).program, as_key(key)
     return (_step if is_traced(program, state, key) else _compiled_step)(program, state, key)
 
 
 def _step(program: Program, state: State, key: Array) -> tuple[State, Info]:
-    U, algorithm = state._potential, state._algorithm
-    noise = Noise.draw(key, (), U._packing.size, U._packing.dtype)
-    step_size = jnp.asarray(state.step_size, U._packing.dtype)
-    dynamics = Dynamics(Density(program, U).prepare(), state._metric)
+    target, kernel = state._target, state._kernel
+    noise = Noise.draw(key, (), target.size, target.dtype)
+    step_size = jnp.asarray(state.step_size, target.dtype)
+    dynamics = Dynamics(StagedTarget(program, target).prepare(), state._metric)
     start = dynamics.launch(state._point, noise.momentum)
-    begun = algorithm.begin(start, step_size, noise.seed, algorithm.limit)
-    ended, _ = run_to_end(algorithm, dynamics, begun, algorithm.scratch(noise.momentum))
-    point, info = algorithm.finish(ended)
+    begun = kernel.begin(start, step_size, noise.seed, kernel.max_length)
+    ended, _ = run_to_end(kernel, dynamics, begun, kernel.scratch(noise.momentum))
+    point, info = kernel.finish(ended)
     return state._with(_point=point), info
 
 
 _compiled_step = jax.jit(_step)
 
 
-def _as_metric(inverse_mass_matrix: Any, U: Potential) -> Metric:
-    name, size = "inverse_mass_matrix", U._packing.size
+def _as_metric(inverse_mass_matrix: Any, target: Target) -> Metric:
+    name, size = "inverse_mass_matrix", target.size
     given = np.ones(size) if inverse_mass_matrix is None else inverse_mass_matrix
-    matrix = to_device(as_float(given, name), U._packing.dtype)
+    matrix = to_device(as_float(given, name), target.dtype)
     if matrix.shape == (size,):
         require_member(name, matrix, constraints.positive)
         return Metric(jnp.sqrt(matrix))

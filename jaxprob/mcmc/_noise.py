@@ -4,21 +4,21 @@ The coin flips along the trajectory are hashes of that seed and a counter, which
 nothing to compile or to run.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import DType, Shape
+from jaxprob.core.arrays import AnyArray, DType, Shape
 from jaxprob.random.bits import Source
 
 _SEED_SLOT = 2  # the normals take those before it
 
 
 class Noise(NamedTuple):
-    momentum: Any
-    seed: Any
+    momentum: AnyArray
+    seed: AnyArray
 
     @classmethod
     def draw(cls, key: Array, shape: Shape, size: int, dtype: DType) -> "Noise":
@@ -40,7 +40,7 @@ class Noise(NamedTuple):
         return cls(momentum, seeds)
 
 
-def uniform(seed: Array, counter: Any, dtype: DType) -> Array:
+def uniform(seed: Array, counter: AnyArray, dtype: DType) -> Array:
     """A uniform number in (0, 1) for each counter: MurmurHash3's mixer on a Weyl sequence."""
     x = seed + jnp.asarray(counter).astype(np.uint32) * np.uint32(0x9E3779B9)
     x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core import moved
 from jaxprob.mcmc._adaptive_steps import Stride, adaptive_step
 from jaxprob.mcmc._integrator import (
     DIVERGENT_ERROR,
@@ -20,6 +21,7 @@ from jaxprob.mcmc._integrator import (
     Phase,
     Point,
     acceptance_of,
+    report,
     select,
 )
 from jaxprob.mcmc._noise import uniform
@@ -56,20 +58,43 @@ class Tree(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Nuts:
-    limit: int  # on the tree's depth
+    max_length: int  # the tree's depth
     adaptive_steps: bool = False
 
     jitter = 0.1  # it chooses its own length, so it needs less than HMC does
+    __setstate__ = moved.restore
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {
+            "sampler": "nuts",
+            "max_tree_depth": self.max_length,
+            "adaptive_steps": self.adaptive_steps,
+        }
 
     def scratch(self, position: Array) -> Array:
         """Room for the complete subtrees that wait for a sibling, largest first: see `_merge`."""
-        return jnp.zeros((self.limit + 1, 3, position.size), position.dtype)
+        return jnp.zeros((self.max_length + 1, 3, position.size), position.dtype)
 
-    def begin(self, start: Phase, step: Array, seed: Array, limit: Any) -> Tree:
+    def begin(self, start: Phase, step: Array, seed: Array, limit: Array | int) -> Tree:
         zero, one = jnp.zeros_like(start.energy), jnp.int32(1)
         choice = _Choice(start.point, start.energy, zero)
-        growth = jnp.asarray(limit > 0), start, start, step, jnp.asarray(False), one, choice, choice
-        return Tree(*growth, start.energy, zero, zero, 0 * one, one << limit, seed)
+        return Tree(
+            running=jnp.asarray(limit > 0),
+            tip=start,
+            other_end=start,
+            step=step,
+            flipped=jnp.asarray(False),
+            length=one,
+            choice=choice,
+            candidate=choice,
+            start_energy=start.energy,
+            worst_error=zero,
+            acceptance=zero,
+            gradients=0 * one,
+            longest=one << limit,
+            seed=seed,
+        )
 
     def advance(self, dynamics: Dynamics, tree: Tree, spans: Array) -> tuple[Tree, Array]:
         index = tree.length
@@ -79,14 +104,12 @@ class Nuts:
         step = jnp.where(flips, -tree.step, tree.step)
         flipped = jnp.where(starts_half, flips, tree.flipped)
 
-        tip, reversible, gradients, acceptance = self._stride(
-            dynamics, tip, step, tree.start_energy
-        )
-        error = tip.energy - tree.start_energy
+        stride = self._stride(dynamics, tip, step, tree.start_energy)
+        tip, error = stride.end, stride.end.energy - tree.start_energy
         spans, turned, turned_inside = _merge(
             spans, tip.momentum, other_end.momentum, index, flipped
         )
-        broken = ~(error < DIVERGENT_ERROR) | ~reversible | turned_inside
+        broken = ~(error < DIVERGENT_ERROR) | ~stride.reversible | turned_inside
 
         u, v = (uniform(tree.seed, 3 * index + k, step.dtype) for k in (0, 2))
         so_far = jnp.where(starts_half, -jnp.inf, tree.candidate.log_weight)
@@ -98,30 +121,50 @@ class Nuts:
             half, ~broken & (v < jnp.exp(half.log_weight - tree.choice.log_weight))
         )
 
-        running = ~broken & ~turned & (index + 1 < tree.longest)
-        growth = running, tip, other_end, step, flipped, index + 1, choice, candidate
-        totals = tree.acceptance + acceptance, tree.gradients + gradients
-        worst_error = jnp.maximum(tree.worst_error, error)
-        return Tree(
-            *growth, tree.start_energy, worst_error, *totals, tree.longest, tree.seed
-        ), spans
+        grown = tree._replace(
+            running=~broken & ~turned & (index + 1 < tree.longest),
+            tip=tip,
+            other_end=other_end,
+            step=step,
+            flipped=flipped,
+            length=index + 1,
+            choice=choice,
+            candidate=candidate,
+            worst_error=jnp.maximum(tree.worst_error, error),
+            acceptance=tree.acceptance + stride.acceptance,
+            gradients=tree.gradients + stride.gradients,
+        )
+        return grown, spans
 
     def finish(self, tree: Tree) -> tuple[Point, Info]:
         steps, error = tree.length - 1, tree.worst_error
         acceptance = tree.acceptance / jnp.maximum(steps, 1).astype(error.dtype)
-        facts = tree.choice.energy, error, tree.gradients, 32 - jax.lax.clz(steps)
-        return tree.choice.point, Info(acceptance, ~(error < DIVERGENT_ERROR), *facts)
+        depth = 32 - jax.lax.clz(steps)  # the bit length
+        return tree.choice.point, report(
+            acceptance, tree.choice.energy, error, tree.gradients, depth
+        )
 
     def _stride(self, dynamics: Dynamics, tip: Phase, step: Array, start_energy: Array) -> Stride:
         if self.adaptive_steps:
             return adaptive_step(dynamics, tip, step)
         end = dynamics.leapfrog(tip, step)
-        return Stride(
-            end, jnp.asarray(True), jnp.int32(1), acceptance_of(end.energy - start_energy)
-        )
+        acceptance = acceptance_of(end.energy - start_energy)
+        return Stride(end, jnp.asarray(True), jnp.int32(1), acceptance)
 
 
-_Carry = tuple[Array, Array, Array, Array]  # span, slot, digits, turned
+class _Span(NamedTuple):
+    """A subtree's first, last and summed momenta."""
+
+    first: Array
+    last: Array
+    total: Array
+
+
+class _Merging(NamedTuple):
+    span: Array  # a `_Span`, stacked
+    slot: Array
+    digits: Array
+    turned: Array
 
 
 def _merge(
@@ -129,40 +172,36 @@ def _merge(
 ) -> tuple[Array, Array, Array]:
     """Add the point at `index`, and check each subtree that it completes for a U-turn.
 
-    A span is a subtree's first, last and summed momenta. Spans merge like the digits of a binary
-    counter, one for each trailing 1 of `index`. Returns the spans, whether one turned, and whether
-    that one was less than the whole trajectory.
+    Spans merge like the digits of a binary counter, one for each trailing 1 of `index`. Returns the
+    spans, whether one turned, and whether that one was less than the whole trajectory.
     """
 
-    def carries(state: _Carry) -> Array:
-        _, _, digits, turned = state
-        return (digits & 1 == 1) & ~turned
-
-    def carry(state: _Carry) -> _Carry:
-        new, slot, digits, _ = state
-        stored = jax.lax.dynamic_index_in_dim(
-            spans, slot - 1, 0, False, allow_negative_indices=False
-        )
+    def carry(state: _Merging) -> _Merging:
+        new, slot = _Span(*state.span), state.slot - 1
+        stored = jax.lax.dynamic_index_in_dim(spans, slot, 0, False, allow_negative_indices=False)
         first, last, total = jnp.where(index == 1, far_momentum, stored)
-        first, last = select(flipped & (slot == 1), (last, first), (first, last))
-        span = jnp.stack([first, new[1], total + new[2]])
-        return span, slot - 1, digits >> 1, _turns((first, last, total), new)
+        first, last = select(flipped & (slot == 0), (last, first), (first, last))
+        old = _Span(first, last, total)
+        joined = jnp.stack([old.first, new.last, old.total + new.total])
+        return _Merging(joined, slot, state.digits >> 1, _turns(old, new))
 
-    start = jnp.stack([momentum] * 3), jax.lax.population_count(index), index, jnp.asarray(False)
-    span, slot, _, turned = jax.lax.while_loop(carries, carry, start)
+    slot = jax.lax.population_count(index)
+    start = _Merging(jnp.stack([momentum] * 3), slot, digits=index, turned=jnp.asarray(False))
+    span, slot, _, turned = jax.lax.while_loop(
+        lambda m: (m.digits & 1 == 1) & ~m.turned, carry, start
+    )
     spans = jax.lax.dynamic_update_index_in_dim(spans, span, slot, 0, allow_negative_indices=False)
     return spans, turned, turned & (slot > 0)
 
 
-def _turns(old: Any, new: Any) -> Array:
+def _turns(old: _Span, new: _Span) -> Array:
     """Whether two adjacent spans make a U-turn: an end moves against the sum of the momenta."""
-    (old_first, old_last, old_sum), (new_first, new_last, new_sum) = old, new
-    stretches = [
-        (old_first, new_last, old_sum + new_sum),
+    spans = [
+        _Span(old.first, new.last, old.total + new.total),
         # On a round Gaussian the whole can miss a turn at the seam, so each half is also
         # checked together with the nearest point of the other.
-        (old_first, new_first, old_sum + new_first),
-        (old_last, new_last, old_last + new_sum),
+        _Span(old.first, new.first, old.total + new.first),
+        _Span(old.last, new.last, old.last + new.total),
     ]
-    products = jnp.stack([end * total for *ends, total in stretches for end in ends])
+    products = jnp.stack([end * span.total for span in spans for end in (span.first, span.last)])
     return products.sum(-1).min() <= 0

@@ -1,6 +1,7 @@
 """Arbitrary Python values as a pytree: arrays and floats are leaves, and the rest is static."""
 
 import numbers
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -18,11 +19,11 @@ class Arguments(Pytree):
     arrays: tuple[Array, ...]
     names: tuple[str, ...] = static()  # one for each array, for error messages
     others: tuple[tuple[int, type, Any], ...] = static()  # position, type (1 == True), value
-    structure: Any = static()
+    structure: jax.tree_util.PyTreeDef = static()
 
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Arguments":
-        def convert_frame(path: Any, value: Any) -> Any:
+        def convert_frame(path: jax.tree_util.KeyPath, value: Any) -> Any:
             return Frame.of(value, path_name(path)) if is_frame(value) else value
 
         values = jax.tree.map_with_path(convert_frame, values, is_leaf=is_number_list)
@@ -50,11 +51,16 @@ class Arguments(Pytree):
         return self.structure.unflatten(leaves)
 
 
-def path_name(path: Any) -> str:
+def path_name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def is_number_list(node: Any) -> bool:
+def is_within(path: str, names: Iterable[str]) -> bool:
+    """Whether a dotted path is one of these, or lies below one."""
+    return any(f"{path}.".startswith(f"{name}.") for name in names)
+
+
+def is_number_list(node: object) -> bool:
     return isinstance(node, list) and all(
         isinstance(item, numbers.Real | np.bool_) or is_number_list(item) for item in node
     )

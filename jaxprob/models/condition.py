@@ -37,7 +37,7 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
             f"Observations must be named, as in condition(model, y=y), but got {data!r:.80}."
         ) from None
     arrays = {name: as_observation(name, value) for name, value in given.items()}
-    posterior = model._with(observed=model.observed | arrays)
+    posterior = model._observing(model.observed | arrays)
     sites = posterior._outline().sites
     seen = {name for name, info in sites.items() if info.kind == "observed"} - set(model.observed)
     if not seen >= set(arrays):

@@ -1,5 +1,6 @@
 """A model function with its arguments: a distribution over dicts."""
 
+import dataclasses
 import functools
 import hashlib
 import inspect
@@ -13,20 +14,21 @@ import numpy as np
 from jax import Array
 
 from jaxprob import safe
-from jaxprob.core.arrays import Shape
+from jaxprob.core.arrays import PyTree, Shape
 from jaxprob.core.display import Table, Tabular
 from jaxprob.core.inputs import as_key, as_shape
 from jaxprob.core.pytree import static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, move_inside
-from jaxprob.models import imputation
 from jaxprob.models.arguments import Arguments
 from jaxprob.models.batching import map_over_values
 from jaxprob.models.indices import check_indices
-from jaxprob.models.observations import Imputed, Missing, Observation
+from jaxprob.models.observations import Missing, Observation
 from jaxprob.models.outline import Outline, SiteInfo
-from jaxprob.models.site import Chooser, Given, Request, Site, as_site_value
-from jaxprob.models.trace import Trace, join_terms, kept_values, log_terms, notes
+from jaxprob.models.protocol import Chooser, Given, Request, Rule
+from jaxprob.models.rewriting.imputation import imputations
+from jaxprob.models.site import Site, as_site_value
+from jaxprob.models.trace import Trace, add_terms, aux_of, join_terms, kept_values, log_terms
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
 
@@ -89,7 +91,8 @@ class ModelFunction(Generic[P]):
         except TypeError as error:
             raise TypeError(f"{self.name}{self.__signature__}: {error}.") from None
         bound.apply_defaults()
-        return Model._unchecked(function=self, arguments=Arguments.of(bound.arguments), observed={})
+        arguments = Arguments.of(bound.arguments)
+        return Model._unchecked(function=self, arguments=arguments, observed={}, _rules={})
 
     def run(self, site: Site, arguments: Arguments) -> None:
         bound = inspect.BoundArguments(self.__signature__, arguments.unpack())
@@ -121,6 +124,7 @@ class Model(Tabular, Distribution, guarded=False):
     function: ModelFunction[...] = static()
     arguments: Arguments
     observed: dict[str, Observation]
+    _rules: dict[str, Rule] = dataclasses.field(default_factory=dict)  # by site
 
     @property
     def batch_shape(self) -> Shape:
@@ -154,8 +158,7 @@ class Model(Tabular, Distribution, guarded=False):
         """Run the model forward: a dict of every site and recorded value, with `shape` in front."""
         key, shape = as_key(key), as_shape(shape)
         self._check_indices(outline := self._outline())
-        for name, info in outline.sites.items():
-            require_drawable(name, info)
+        require_drawable(outline.sites)
 
         def draw_all(model: Model, key: Array) -> dict[str, Array]:
             return map_in_blocks(lambda key: model._draw(key, {}), split_key(key, shape), shape)
@@ -185,18 +188,26 @@ class Model(Tabular, Distribution, guarded=False):
         check_indices(outline.code, names | {id(x.values): n for n, x in self.observed.items()})
 
     def _run(
-        self, choose: Chooser, values: Mapping[str, Array] = {}, z: Mapping[str, Array] = {}
+        self, choose: Chooser, values: Mapping[str, Array] = {}, z: Mapping[str, PyTree] = {}
     ) -> Trace:
         """One run, in which `choose` is handed the `values` and `z` of each site that has them."""
         given = {name: Given(None, values.get(name), z.get(name)) for name in {*values, *z}}
-        for name, data in self.observed.items():
-            given[name] = Given(data._with(positions=None) if isinstance(data, Imputed) else data)
-        imputed = imputation.imputations(self.observed)
-        for name in imputed.keys() & given.keys():
-            given[name] = Given(None, *imputation.spread(imputed[name], *given[name][1:]))
-        trace: Trace = {}
-        self.function.run(Site(trace, choose, dict(sorted(given.items()))), self.arguments)
-        return trace | {n: imputation.cut(imputed[n], trace[n]) for n in imputed if n in trace}
+        given |= {name: Given(data) for name, data in self.observed.items()}
+        told, trace = dict(given), Trace()
+        for name, rule in self._rules.items():
+            told |= rule.before_run(name, given)
+        site = Site(trace, choose, dict(sorted(told.items())), self._rules)
+        self.function.run(site, self.arguments)
+        for name, rule in self._rules.items():
+            trace |= rule.after_run(name, given, trace)
+        return trace
+
+    def _observing(self, observed: dict[str, Observation]) -> "Model":
+        return self._with(observed=observed, _rules=imputations(observed))
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A released pickle has no rules."""
+        vars(self).update({"_rules": imputations(fields["observed"])} | fields)
 
     def _run_at(self, values: Mapping[str, Array]) -> Trace:
         return self._run(lambda r: (as_site_value(r.given.value, r.distribution), None), values)
@@ -215,7 +226,7 @@ class Model(Tabular, Distribution, guarded=False):
         has_gaps = any(isinstance(data, Missing) for data in self.observed.values())
         return has_gaps or self.function.excludes_unused
 
-    def _scored(self, score: Callable[[], T]) -> T:
+    def _differentiable(self, score: Callable[[], T]) -> T:
         """`score()`, which runs the model, to be differentiated as this model asks."""
         return safe.exclude_unused(score)() if self._excludes_unused else score()
 
@@ -229,9 +240,9 @@ class Model(Tabular, Distribution, guarded=False):
 
         def terms() -> list[Array]:
             trace = self._run(choose, values)
-            return [*log_terms(trace, weights).values(), *notes(trace).values()]
+            return [*log_terms(trace, weights).values(), *aux_of(trace).values()]
 
-        return join_terms(self._scored(terms))
+        return join_terms(self._differentiable(terms))
 
     def _draw(
         self, key: Array, given: Mapping[str, Array], repeats: Mapping[str, Shape] = {}
@@ -256,14 +267,29 @@ def require_model(value: Any, name: str) -> None:
         raise TypeError(f"{name} must come from a @jp.model function, but is {value!r:.80}.")
 
 
-def require_drawable(name: str, info: SiteInfo) -> None:
+def require_drawable(sites: Mapping[str, SiteInfo]) -> None:
     reasons = {"factor": "is a factor", "observed": "is observed"}
-    reason = "is improper" if info.is_improper else reasons.get(info.kind)
-    if reason:
-        raise NotImplementedError(
-            f"Site {name!r} {reason}, so running the model forward would draw from some other"
-            " distribution. Use jp.nuts."
-        )
+    for name, info in sites.items():
+        if reason := "is improper" if info.is_improper else reasons.get(info.kind):
+            raise NotImplementedError(
+                f"Site {name!r} {reason}, so running the model forward would draw from some other"
+                " distribution. Use jp.nuts."
+            )
+
+
+def draw_with(
+    model: Model, key: Array, draw: Callable[[Distribution, Array], tuple[Array, Array]]
+) -> tuple[dict[str, Array], Array]:
+    """One forward run, and the sum of the terms that `draw` returns beside each site's value."""
+    require_drawable(model._outline().sites)
+
+    def choose(request: Request) -> tuple[Array, Array]:
+        d = request.distribution
+        d = d.broadcast_to(request.shape + d.batch_shape) if request.shape else d
+        return draw(d, site_key(key, request))
+
+    trace = model._run(choose)
+    return kept_values(trace), add_terms(aux_of(trace).values())
 
 
 def split_key(key: Array, shape: Shape) -> Array:

@@ -9,12 +9,15 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import ClosedJaxpr
 
 from jaxprob.constraints import Constraint
 from jaxprob.core.arrays import DType, Shape, is_traced
-from jaxprob.core.parameters import require_member
+from jaxprob.core.inputs import as_data
+from jaxprob.core.parameters import Parametrised, require_member
 from jaxprob.distributions.continuous.flat import Flat
-from jaxprob.models.site import Chooser, Request
+from jaxprob.models.batching import leading_shape
+from jaxprob.models.protocol import Chooser, Request
 from jaxprob.models.trace import Dims, Entry, Factor, Record, Trace
 
 Kind = Literal["unknown", "observed", "record", "factor"]
@@ -43,7 +46,7 @@ class SiteInfo:
 @dataclasses.dataclass(frozen=True)
 class Outline:
     sites: dict[str, SiteInfo]  # in the order of their declaration
-    code: Any  # the jaxpr of the run
+    code: ClosedJaxpr  # the jaxpr of the run
 
     @classmethod
     def of(cls, run: Callable[[Chooser], Trace]) -> "Outline":
@@ -97,6 +100,14 @@ class Outline:
             raise ValueError(f"{source} must have a value for every unknown, but lacks {lacking}.")
         return {name: values[name] for name in self.of_kind("unknown")}
 
+    def checked_values(self, values: Mapping[str, Any], what: str) -> dict[str, Array]:
+        """As arrays of the right shape, inside their supports where those are fixed."""
+        arrays = {name: as_data(value, f"{what} of {name!r}") for name, value in values.items()}
+        for name, array in arrays.items():
+            leading_shape(name, array, self.sites[name].shape)
+            self.sites[name].require_in_support(f"{what} of {name!r}", array)
+        return arrays
+
 
 _KIND_WORDS = {
     "unknown": "an unknown",
@@ -136,5 +147,5 @@ def _describe(entry: Entry) -> SiteInfo:
     )
 
 
-def _is_improper(node: Any) -> bool:
+def _is_improper(node: Parametrised) -> bool:
     return isinstance(node, Flat) or any(map(_is_improper, node._parts()))

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob.core.arrays import Shape
-from jaxprob.core.inputs import as_data, as_key
+from jaxprob.core.inputs import as_data, as_key, as_names
 from jaxprob.models.batching import leading_shape
-from jaxprob.models.imputation import imputations
 from jaxprob.models.model import Model, require_drawable, require_model, split_key
 from jaxprob.models.observations import Imputed
 from jaxprob.models.outline import require_mapping
+from jaxprob.models.rewriting.imputation import SUFFIX, imputations
 from jaxprob.models.trace import Entry, Variable
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
@@ -39,15 +39,14 @@ def predict(
     require_mapping(draws, "draws")
     key, outline = as_key(key), model._outline()
     model._check_indices(outline)
-    resample = (resample,) if isinstance(resample, str) else tuple(resample)
+    resample = as_names(resample)
     outline.check_names(resample, "resample", "unknown", "observed")
     outline.check_names(draws, "draws", "unknown", "observed", "record")
-    imputed = imputations(model.observed)
+    imputed = [name + SUFFIX for name in imputations(model.observed)]
     unknowns = {
         name: info for name, info in outline.of_kind("unknown").items() if name not in imputed
     }
-    for name in (name for name in unknowns if name in resample or name not in draws):
-        require_drawable(name, unknowns[name])
+    require_drawable({n: info for n, info in unknowns.items() if n in resample or n not in draws})
 
     arrays = _as_arrays(draws)
     given = {name: x for name, x in arrays.items() if name in unknowns and name not in resample}
@@ -65,7 +64,7 @@ def predict(
 
         return map_in_blocks(predict_one, (split_key(key, shape), given), shape)
 
-    return call_traced(predict_all, model._with(observed={}), key, given)
+    return call_traced(predict_all, model._observing({}), key, given)
 
 
 def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
@@ -95,7 +94,7 @@ def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
             trace = model._run_at(values)
             return {name: _score_data(trace[name]) for name in model.observed}
 
-        return model._scored(lambda: map_in_blocks(score_one, given, shape))
+        return model._differentiable(lambda: map_in_blocks(score_one, given, shape))
 
     return call_traced(score_all, model, given)
 

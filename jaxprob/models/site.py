@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Mapping, MutableMapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,35 +11,12 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
 from jaxprob.core.arrays import Shape, is_float
-from jaxprob.core.inputs import as_count, as_data, as_float, as_shape
+from jaxprob.core.inputs import as_count, as_data, as_float, as_names, as_shape
 from jaxprob.distributions.distribution import Distribution, require_distribution
-from jaxprob.models import imputation
 from jaxprob.models.arguments import is_number_list
-from jaxprob.models.observations import Imputed, Observation
+from jaxprob.models.protocol import Chooser, Given, Request, Rule
 from jaxprob.models.scanning import Stacker, scan_length
 from jaxprob.models.trace import Dims, Entry, Factor, Record, Variable
-
-
-class Given(NamedTuple):
-    """What one run is told about a site. Inside `site.scan`, it is one step's slice of that."""
-
-    observation: Observation | None = None
-    value: Any = None
-    z: Any = None  # the value on unconstrained space
-
-
-class Request(NamedTuple):
-    """An unobserved site that needs a value."""
-
-    name: str
-    distribution: Distribution
-    shape: Shape
-    given: Given
-    steps: tuple[Array, ...]  # the index in each `site.scan` around it
-
-
-# Gives a value and a note to keep with it. It may run inside a scan, so it has no other effect.
-Chooser = Callable[[Request], tuple[Array, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,9 +26,10 @@ class Site:
     _trace: MutableMapping[str, Entry]
     _choose: Chooser
     _given: Mapping[str, Given | str]  # or why an observation does not fit the scan around it
+    _rules: Mapping[str, Rule]
     _prefix: str = ""
     _steps: tuple[Array, ...] = ()
-    _jax_state: Any = dataclasses.field(default_factory=get_opaque_trace_state)
+    _jax_state: object = dataclasses.field(default_factory=get_opaque_trace_state)
 
     def __call__(
         self, name: str, distribution: Distribution, *, shape: Any = (), dims: Any = ()
@@ -64,18 +42,18 @@ class Site:
         short, name = name, self._claim(name)
         require_distribution(distribution, f"The distribution of site {name!r}")
         shape = as_shape(shape, f"The shape of site {name!r}")
-        given, note = self._given.get(name, Given()), None
+        given, aux = self._given.get(name, Given()), None
         if isinstance(given, str):
             raise ValueError(given)
         if given.observation is None:
-            value, note = self._choose(Request(name, distribution, shape, given, self._steps))
+            value, aux = self._choose(Request(name, distribution, shape, given, self._steps))
         else:
             value = _fit_observation(name, given.observation.values, distribution, shape)
-        if isinstance(given.observation, Imputed):
-            free = imputation.free_values(name, distribution, value)
-            value = jnp.where(jnp.isnan(value), self(short + imputation.SUFFIX, free), value)
+        if name in self._rules:
+            rule = self._rules[name]
+            value = rule.at_site(name, distribution, value, lambda end, d: self(short + end, d))
         dims = _as_dims(name, dims, value, value.ndim - len(distribution._draw_shape(shape)))
-        self._trace[name] = Variable(distribution, value, given.observation, note, dims)
+        self._trace[name] = Variable(distribution, value, given.observation, aux, dims)
         return value
 
     def record(self, name: str, value: Any, *, dims: Any = ()) -> Array:
@@ -124,8 +102,8 @@ class Site:
         def body(carry: Any, inputs: Any) -> tuple[Any, Any]:
             index, x, given = inputs
             entries: dict[str, Entry] = {}
-            trace = collections.ChainMap(entries, self._trace)
-            site = Site(trace, self._choose, given | unfit, self._prefix, (*self._steps, index))
+            trace, steps = collections.ChainMap(entries, self._trace), (*self._steps, index)
+            site = Site(trace, self._choose, given | unfit, self._rules, self._prefix, steps)
             result = step(site, carry, x)
             if not (isinstance(result, tuple | list) and len(result) == 2):
                 raise TypeError(f"site.scan's step must return (carry, y), not {result!r:.80}.")
@@ -189,7 +167,7 @@ def as_site_value(value: Array, d: Distribution) -> Array:
 
 def _as_dims(name: str, dims: Any, value: Array, repeats: int = 0) -> Dims:
     """One for each axis. They name those of the repeats only if there are enough of them."""
-    dims = (dims,) if isinstance(dims, str) else tuple(dims)
+    dims = as_names(dims)
     if len(dims) > value.ndim:
         raise ValueError(
             f"Site {name!r} has shape {value.shape}, which is too few axes for its dims, {dims}."

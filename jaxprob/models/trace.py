@@ -1,11 +1,11 @@
 """The record of one run of a model function."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core.arrays import PyTree
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.models.observations import Observation
@@ -19,7 +19,7 @@ class Variable(Pytree):
     distribution: Distribution
     value: Array
     observation: Observation | None
-    note: Any  # what was worked out along with an unknown's value, such as a log determinant
+    aux: PyTree  # what was worked out along with an unknown's value, such as a log determinant
     dims: Dims = static()
 
     @property
@@ -55,16 +55,16 @@ def log_terms(trace: Trace, weights: Mapping[str, float] = {}) -> dict[str, Arra
     return {name: weights[name] * x if name in weights else x for name, x in terms.items()}
 
 
-def notes(trace: Trace) -> dict[str, Any]:
+def aux_of(trace: Trace) -> dict[str, PyTree]:
     variables = {name: entry for name, entry in trace.items() if isinstance(entry, Variable)}
-    return {name: entry.note for name, entry in variables.items() if entry.note is not None}
+    return {name: entry.aux for name, entry in variables.items() if entry.aux is not None}
 
 
-def add_terms(terms: Any) -> Array:
+def add_terms(terms: Collection[Array]) -> Array:
     return sum((term.sum() for term in terms), start=jnp.asarray(0.0))
 
 
-def join_terms(terms: Any) -> Array:
+def join_terms(terms: Collection[Array]) -> Array:
     """The sum, which is -inf with gradient 0 if any term is -inf, whatever the others are."""
     impossible = jnp.array([(term == -jnp.inf).any() for term in terms], bool).any()
     return jnp.where(impossible, -jnp.inf, add_terms(terms))

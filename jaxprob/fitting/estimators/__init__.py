@@ -1,0 +1,1 @@
+"""Estimates whose gradients are unbiased."""

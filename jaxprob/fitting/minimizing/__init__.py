@@ -1,0 +1,1 @@
+"""From a loss to its minimum, and a verdict on that."""

@@ -1,0 +1,131 @@
+"""Fit any guide with an optax optimiser."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxprob.core import host
+from jaxprob.core.arrays import AnyArray, PyTree
+from jaxprob.core.progress import Bar
+from jaxprob.distributions.distribution import Distribution
+from jaxprob.fitting.estimators.elbo import as_guide, estimate_elbo
+from jaxprob.fitting.guides import Weights, guide_of
+from jaxprob.fitting.minimizing.minimize import Optimizer
+from jaxprob.fitting.variational import by_natural_gradients
+from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, StepResult
+from jaxprob.fitting.variational.gaussians import GaussianGuide
+from jaxprob.fitting.variational.natural import FIRST_SCALE, NaturalState
+from jaxprob.fitting.variational.problem import Problem, Trained
+from jaxprob.tracing.staging import call_traced
+
+_START, _STEP, _CHECK = 3, 4, 5  # the stages, each with its own noise
+_LEARNING_RATE = 0.05
+
+# From a problem, any fixed extra, the parameters, a key and a row, to the ELBO and the log weights.
+Estimate = Callable[[Problem, PyTree, PyTree, Array, Array], tuple[Array, Array]]
+
+
+def fit_gaussian(
+    problem: Problem,
+    name: str,
+    rank: int | None,
+    start: AnyArray,
+    optimizer: Optimizer | None,
+    bar: Bar,
+) -> Trained:
+    """If no optimiser is given, natural gradients find the posterior first."""
+    if optimizer is None:
+        frame, results = by_natural_gradients.approach(problem, name, start, bar)
+    else:
+        frame, results = NaturalState.at(start, dense=False, scale=1.0), []
+
+    def begin(problem: Problem, frame: NaturalState) -> tuple[GaussianGuide, PyTree]:
+        family, params = GaussianGuide.around(name, frame, rank, problem.key_for(_START))
+        if optimizer is not None:
+            params["log_scale"] += math.log(FIRST_SCALE)
+        return family, params
+
+    def estimate(
+        problem: Problem, family: GaussianGuide, params: PyTree, key: Array, row: Array
+    ) -> tuple[Array, Array]:
+        z = family.build(params).sample(key, (problem.num_samples,))
+        own = family.build(jax.lax.stop_gradient(params)).log_prob(z)
+        log_weights = jax.vmap(problem.log_density, (0, None))(z, row) - own
+        return log_weights.mean(), log_weights
+
+    def finish(
+        problem: Problem, family: GaussianGuide, params: PyTree
+    ) -> tuple[Distribution, Weights]:
+        guide = family.build(params)
+        return guide, _weigh(problem, guide)
+
+    family, params = call_traced(begin, problem, frame)
+    result = _ascend(problem, estimate, family, params, optimizer, bar)
+    guide, weights = call_traced(finish, problem, family, result.place.average)
+    return Trained(guide, [*results, result], host.on_host(weights))
+
+
+def fit_own(
+    problem: Problem,
+    make_guide: Callable[[PyTree], PyTree],
+    params: PyTree,
+    optimizer: Optimizer | None,
+    bar: Bar,
+) -> Trained:
+    def estimate(
+        problem: Problem, _: None, params: PyTree, key: Array, row: Array
+    ) -> tuple[Array, Array]:
+        log_joint = functools.partial(problem.schedule.batches.log_joint, problem.target, first=row)
+        guide = as_guide(problem.target, make_guide(params))
+        return estimate_elbo(log_joint, guide, key, problem.num_samples)
+
+    result = _ascend(problem, estimate, None, params, optimizer, bar)
+    guide = as_guide(problem.target, make_guide(params := result.place.average))
+    return Trained(guide, [result], host.on_host(call_traced(_weigh, problem, guide)), params)
+
+
+def _weigh(problem: Problem, guide: Distribution) -> Weights:
+    return guide_of(guide, problem.target).weigh(problem.key_for(_CHECK), problem.num_checks)
+
+
+def _ascend(
+    problem: Problem,
+    estimate: Estimate,
+    extra: PyTree,
+    params: PyTree,
+    optimizer: Optimizer | None,
+    bar: Bar,
+) -> AnnealResult:
+    chosen = optax.adam(_LEARNING_RATE, b2=0.99) if optimizer is None else optimizer
+    optimizer = optax.with_extra_args_support(chosen)
+
+    def begin(params: PyTree) -> AnnealState:
+        params = jax.tree.map(lambda x: x.astype(x.dtype), params)  # no longer weakly typed
+        return AnnealState((params, optimizer.init(params)), params)
+
+    def step(
+        problem: Problem, extra: PyTree, state: PyTree, number: Array, share: Array, row: Array
+    ) -> StepResult:
+        def loss(params: PyTree) -> tuple[Array, Array]:
+            elbo, log_weights = estimate(
+                problem, extra, params, problem.key_for(_STEP, number), row
+            )
+            return -elbo, log_weights
+
+        params, memory = state
+        (value, log_weights), gradient = jax.value_and_grad(loss, has_aux=True)(params)
+        extras = {"value": value, "grad": gradient, "value_fn": lambda p: loss(p)[0]}
+        updates, memory = optimizer.update(gradient, memory, params, **extras)
+        moved = optax.apply_updates(params, optax.tree.scale(share, updates))
+        arrays = jax.tree.leaves((gradient, moved))
+        is_fine = jnp.array([jnp.isfinite(x).all() for x in arrays]).all()
+        state = optax.tree.where(is_fine, (moved, memory), state)
+        slope = jax.tree.map(lambda x: jnp.where(is_fine, x, 0), gradient)
+        return StepResult(state, state[0], slope, log_weights)
+
+    return problem.anneal(step, extra, call_traced(begin, params), bar)

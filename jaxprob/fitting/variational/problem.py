@@ -1,0 +1,60 @@
+"""What `jp.vi` has been asked to do, and what each way of doing it returns."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+from jax import Array
+
+from jaxprob.core.arrays import AnyArray, PyTree
+from jaxprob.core.progress import Bar
+from jaxprob.core.pytree import Pytree, static
+from jaxprob.distributions.distribution import Distribution
+from jaxprob.fitting.guides import Weights
+from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, Schedule, StepResult
+from jaxprob.targets.target import Target
+from jaxprob.tracing.staging import traced_once
+
+_CHECKS, _FEWEST_CHECKS, _MOST_CHECKED_NUMBERS = 4000, 400, 2 * 10**7
+
+
+class Problem(Pytree):
+    target: Target
+    key: Array
+    schedule: Schedule = static()
+    num_samples: int
+
+    @property
+    def num_checks(self) -> int:
+        """How many draws the result is judged by. Each costs a pass over all the data."""
+        affordable = _MOST_CHECKED_NUMBERS // max(self.target.size, 1)
+        is_big = bool(self.schedule.batches.names)
+        return _FEWEST_CHECKS if is_big else min(max(affordable, _FEWEST_CHECKS), _CHECKS)
+
+    def key_for(self, stage: AnyArray, number: AnyArray = 0) -> Array:
+        return jax.random.fold_in(jax.random.fold_in(self.key, stage), number)
+
+    def log_density(self, position: Array, row: Array) -> Array:
+        """With the minibatch that starts at `row`, if there are any."""
+        return self.schedule.batches.log_density(self.target, position, row)
+
+    def anneal(
+        self, step: Callable[..., StepResult], extra: PyTree, start: AnnealState, bar: Bar
+    ) -> AnnealResult:
+        """With each window compiled. `step` takes the problem and `extra` before a `Step`'s own."""
+
+        @traced_once
+        def window(
+            problem: Problem, extra: PyTree, place: AnnealState
+        ) -> tuple[AnnealState, Array]:
+            return problem.schedule.run_window(lambda *args: step(problem, extra, *args), place)
+
+        dtype = jax.tree.leaves(start.average)[0].dtype
+        return self.schedule.anneal(lambda place: window(self, extra, place), start, dtype, bar)
+
+
+class Trained(NamedTuple):
+    guide: Distribution
+    results: list[AnnealResult]  # of each stage
+    weights: Weights
+    params: PyTree = None

@@ -1,0 +1,116 @@
+"""Variational inference."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxprob.core import host
+from jaxprob.core.arrays import AnyArray, PyTree, is_inside_trace, is_traced
+from jaxprob.core.inputs import as_count, as_float, as_key
+from jaxprob.core.progress import Bar
+from jaxprob.fitting.minimizing.minimize import check_optimizer
+from jaxprob.fitting.variational import by_natural_gradients, by_optax, gaussians
+from jaxprob.fitting.variational.annealing import Schedule
+from jaxprob.fitting.variational.problem import Problem, Trained
+from jaxprob.fitting.variational.result import VariationalApproximation
+from jaxprob.models.arguments import is_number_list
+from jaxprob.targets import starts
+from jaxprob.targets.minibatches import Minibatches
+from jaxprob.targets.target import Target
+from jaxprob.tracing.staging import call_traced
+
+
+def vi(
+    target: Any,
+    key: Any,
+    *,
+    guide: Any = "mean_field",
+    guide_params: Any = None,
+    rank: int | None = None,
+    optimizer: Any = None,
+    num_samples: int = 16,
+    max_steps: int = 20_000,
+    batch_size: int | None = None,
+    subsample: Any = (),
+    init: Any = None,
+    progress: bool | None = None,
+) -> VariationalApproximation:
+    """Fit a guide q to the target by maximising the ELBO, E_q[log p(x, data) - log q(x)].
+
+    The steps are halved whenever they stop going anywhere, and the fit ends after the sixth time.
+    The result is a distribution over the target's values, and warns if it should not be trusted.
+
+    Args:
+        target: Anything that `jp.nuts` takes. With a guide of your own, unknowns may be discrete.
+        key: A JAX random key.
+        guide: "mean_field", "low_rank" or "full_rank", for a Gaussian on unconstrained space. Or a
+            function, such as a `@jp.model`, from `guide_params` to a model of the unknowns.
+        guide_params: The pytree of real arrays that is trained.
+        rank: Of the low-rank guide. By default, the root of the number of unknowns.
+        optimizer: From optax. By default natural gradients, with Adam to refine a low-rank guide
+            or to train your own.
+        num_samples: Draws for each step.
+        max_steps: The most steps in each of the fit's one or two stages.
+        batch_size: Rows of the data for each step.
+        subsample: With `batch_size`, the names of the arguments and observations that have rows.
+        init: Where a Gaussian guide starts, as for `jp.nuts`.
+        progress: Whether to show a progress bar. By default, in a terminal or a notebook.
+
+    >>> fitted = jp.vi({"x": jp.LogNormal(1, 0.5)}, jax.random.key(0))
+    >>> print(f"{fitted.loc['x']:.2f} {fitted.scale['x']:.2f} {fitted.converged}")
+    1.00 0.50 True
+    """
+    key, is_own = as_key(key), _is_own_guide(guide, guide_params)
+    check_optimizer(optimizer)
+    if is_own:
+        target = Target.of(target, starts.values_of(init, key, 1), by_gradients=False)
+        start = _read_params(guide_params)
+    else:
+        prepared = starts.Starts.prepare(target, init, key, 1)
+        target, start = prepared.target, _first_mean(prepared)
+    batches = Minibatches.of(target.model, subsample, batch_size)
+    schedule = Schedule(batches, as_count(max_steps, "max_steps"))
+    problem = Problem(target, key, schedule, as_count(num_samples, "num_samples"))
+    rank = rank if rank is None else as_count(rank, "rank")
+
+    def train(problem: Problem, start: PyTree, bar: Bar) -> Trained:
+        if is_own:
+            return by_optax.fit_own(problem, guide, start, optimizer, bar)
+        if optimizer is None and guide != "low_rank":
+            return by_natural_gradients.fit(problem, guide, start, bar)
+        return by_optax.fit_gaussian(problem, guide, rank, start, optimizer, bar)
+
+    def run(problem: Problem, start: PyTree, bar: Bar) -> VariationalApproximation:
+        with bar, np.errstate(all="ignore"):
+            return VariationalApproximation._of(problem.target, train(problem, start, bar))
+
+    if is_inside_trace() or is_traced(problem, start):
+        return call_traced(functools.partial(run, bar=Bar(False)), problem, start)
+    result = run(problem, start, Bar(progress))
+    if not (is_own or is_traced(result) or np.isfinite(result._weights()).any()):
+        starts.search(
+            target, key
+        )  # which names the site to blame, if the density is nowhere finite
+    return result._announced()
+
+
+def _read_params(params: Any) -> Any:
+    return jax.tree.map(lambda x: as_float(x, "guide_params"), params, is_leaf=is_number_list)
+
+
+def _first_mean(prepared: starts.Starts) -> AnyArray:
+    zeros = np.zeros((1, starts.NUM_CANDIDATES, prepared.target.size), prepared.target.dtype)
+    return host.on_host(prepared.from_noise(zeros))[0, 0]
+
+
+def _is_own_guide(guide: Any, params: Any) -> bool:
+    if callable(guide) and jax.tree.leaves(params):
+        return True
+    if isinstance(guide, str) and guide in gaussians.NAMES and params is None:
+        return False
+    raise ValueError(
+        f"guide must be one of {gaussians.NAMES} without guide_params=, or a function of the"
+        f" guide_params= that are to be trained, but is {guide!r:.80}."
+    )

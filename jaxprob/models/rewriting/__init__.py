@@ -1,0 +1,1 @@
+"""Rules that change what a model does at some of its sites."""

@@ -1,0 +1,63 @@
+"""The unknowns that fill the gaps of an observation.
+
+While the model runs, `<site>.imputed` has the whole shape of the data, so that `site.scan` can
+slice it like any other site. It is spread out before the run, and cut down to the gaps after it.
+"""
+
+from collections.abc import Mapping
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob.distributions.continuous.flat import Flat
+from jaxprob.distributions.distribution import Distribution
+from jaxprob.models.observations import Imputed, Observation
+from jaxprob.models.protocol import Declare, Given, Rule
+from jaxprob.models.trace import Trace
+
+SUFFIX = ".imputed"
+
+
+def imputations(observed: Mapping[str, Observation]) -> dict[str, Rule]:
+    return {name: Imputation() for name, data in observed.items() if isinstance(data, Imputed)}
+
+
+class Imputation(Rule):
+    """For a site whose observation is `Imputed`."""
+
+    def before_run(self, name: str, given: dict[str, Given]) -> dict[str, Given]:
+        data, gaps = cast(Imputed, given[name].observation), given.get(name + SUFFIX, Given())
+
+        def spread(gaps: Array | None, filler: Array) -> Array | None:
+            if gaps is None:
+                return None
+            filler = filler.astype(jnp.result_type(filler, gaps))
+            return filler.ravel().at[data.positions].set(gaps).reshape(filler.shape)
+
+        changes = {name: Given(data._with(positions=None))}
+        if name + SUFFIX in given:
+            value, z = spread(gaps.value, data.values), spread(gaps.z, jnp.zeros_like(data.values))
+            changes[name + SUFFIX] = Given(value=value, z=z)
+        return changes
+
+    def at_site(self, name: str, d: Distribution, value: Array, declare: Declare) -> Array:
+        """The unknown's own density is flat: the site scores the whole of the filled-in data."""
+        support = d.support
+        if support._has_atoms or support.event_ndim > 0:
+            raise ValueError(
+                f"The gaps of {name!r} cannot be imputed, since gradients cannot move them one by"
+                f" one where a value must be {support}. Use jp.missing to leave them out."
+            )
+        free = Flat((), support, np.zeros(value.shape, value.dtype))
+        return jnp.where(jnp.isnan(value), declare(SUFFIX, free), value)
+
+    def after_run(self, name: str, given: dict[str, Given], trace: Trace) -> Trace:
+        data, unknown = cast(Imputed, given[name].observation), name + SUFFIX
+
+        def at_gaps(leaf: Array) -> Array:
+            return jnp.broadcast_to(leaf, data.values.shape).ravel()[data.positions]
+
+        return {unknown: jax.tree.map(at_gaps, trace[unknown])} if unknown in trace else {}

@@ -1,0 +1,1 @@
+"""What warm-up estimates, as functions of plain arrays."""

@@ -1,0 +1,1 @@
+"""The one compiled program, and where it runs."""

@@ -1,0 +1,181 @@
+"""Where the chains run: in threads on a CPU, as one batch on an accelerator, or over a mesh."""
+
+import functools
+import math
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jaxprob.core.arrays import AnyArray, DType, Shape, is_sharded
+from jaxprob.mcmc._algorithm import Kernel
+from jaxprob.mcmc._noise import Noise
+from jaxprob.sampling.engine import meshes
+from jaxprob.sampling.engine.block import Block, BlockSpec, ChainInput, take_chains
+from jaxprob.targets.staged import StagedTarget
+from jaxprob.tracing.staging import usable_cores
+
+_MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python the work
+
+# LLVM's heavier passes add a third to the compile time, and make these loops no faster.
+_CPU_OPTIONS: dict[str, int | str] = {"xla_backend_optimization_level": 1}
+if jax.__version_info__ < (0, 11):  # whose YNNPACK kernels round a long sum by the number of cores
+    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
+# Once the chains fill the cores, sharing out each loop over the data as well only slows it down.
+_UNSHARED_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-spec-assigner"}
+
+# From a spec and every chain to the rows of their histories.
+Advance = Callable[[BlockSpec, ChainInput], AnyArray]
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+class Execution(NamedTuple):
+    """All that the compiled program depends on, but for the shapes of its arrays."""
+
+    kernel: Kernel
+    structure: jax.tree_util.PyTreeDef  # of the staged target, whose leaves are the `Data`
+    one_chain_at_a_time: bool  # which is faster on a CPU core. An accelerator needs one batch
+    may_be_batched: bool  # by a `vmap` of the user's
+
+
+Data = list[Array]
+
+
+def _advance_group(execution: Execution, data: Data, spec: BlockSpec, group: ChainInput) -> Array:
+    evaluate = execution.structure.unflatten(data).prepare()
+    is_alone = execution.one_chain_at_a_time and not execution.may_be_batched
+
+    def advance(chain: ChainInput) -> Array:
+        block = Block(execution.kernel, evaluate, spec, chain)
+        return block.run_alone() if is_alone else block.run_in_batch()
+
+    return (
+        jax.lax.map(advance, group) if execution.one_chain_at_a_time else jax.vmap(advance)(group)
+    )
+
+
+def _advance_on_mesh(
+    execution: Execution,
+    shared_out: NamedSharding,
+    in_batch: bool,
+    data: Data,
+    spec: BlockSpec,
+    chains: ChainInput,
+) -> Array:
+    """Each part of the mesh takes some chains. XLA divides the work on any sharded data."""
+    if not (axes := meshes.axes_in(shared_out)):
+        return _advance_group(execution, data, spec, chains)
+    if in_batch:
+        # A trace on a mesh cannot be replayed on a part of it, so XLA divides a batch of chains.
+        return _advance_group(execution._replace(one_chain_at_a_time=False), data, spec, chains)
+    return jax.shard_map(
+        functools.partial(_advance_group, execution),
+        mesh=shared_out.mesh,
+        in_specs=(PartitionSpec(), PartitionSpec(), shared_out.spec),
+        out_specs=shared_out.spec,
+        axis_names=axes,
+        check_vma=False,
+    )(data, spec, chains)
+
+
+class _Bundle(NamedTuple):
+    """The small arrays side by side, a row for each chain. Each argument of a call costs time."""
+
+    floats: AnyArray
+    integers: AnyArray
+    noise: Noise
+
+
+class _Layout(NamedTuple):
+    structure: jax.tree_util.PyTreeDef
+    arrays: tuple[tuple[Shape, DType], ...]
+
+
+def _bundle(spec: BlockSpec, chains: ChainInput) -> tuple[_Layout, _Bundle]:
+    count = len(chains.limit)
+    leaves, structure = jax.tree.flatten((spec, chains._replace(noise=None)))  # type: ignore[arg-type]
+    columns = [x.reshape(count, -1) if x.ndim else np.full((count, 1), x) for x in leaves]
+    floats = np.concatenate([x for x in columns if x.dtype.kind == "f"], 1)
+    integers = np.concatenate([x for x in columns if x.dtype.kind != "f"], 1)
+    layout = _Layout(structure, tuple((x.shape[1:], x.dtype) for x in leaves))
+    return layout, _Bundle(floats, integers, chains.noise)
+
+
+def _advance_bundled(execution: Execution, layout: _Layout, data: Data, bundle: _Bundle) -> Array:
+    rest, leaves = {True: bundle.floats, False: bundle.integers}, []
+    for shape, dtype in layout.arrays:
+        is_float, width = dtype.kind == "f", math.prod(shape)
+        leaves.append(rest[is_float][:, :width].reshape(-1, *shape).astype(dtype))
+        rest[is_float] = rest[is_float][:, width:]
+    spec, chains = layout.structure.unflatten(leaves)
+    return _advance_group(
+        execution, data, take_chains(spec, 0), chains._replace(noise=bundle.noise)
+    )
+
+
+@functools.cache
+def _jitted(on_cpu: bool, cores_are_full: bool) -> jax.stages.Wrapped:
+    options = (_CPU_OPTIONS | (_UNSHARED_LOOPS if cores_are_full else {})) if on_cpu else None
+    return jax.jit(_advance_bundled, static_argnums=(0, 1), compiler_options=options)
+
+
+def in_trace(staged: StagedTarget, kernel: Kernel, mesh: Mesh | None) -> Advance:
+    data, structure = jax.tree.flatten(staged)
+    execution = Execution(kernel, structure, _on_cpu(), may_be_batched=True)
+    if mesh is None:
+        return functools.partial(_advance_group, execution, data)
+    shared_out, in_batch = meshes.share_out(mesh, data), meshes.knows_a_mesh(data)
+    return functools.partial(_advance_on_mesh, execution, shared_out, in_batch, data)
+
+
+def from_host(
+    staged: StagedTarget, kernel: Kernel, mesh: Mesh | None, threads: Executor
+) -> Advance:
+    """It takes and returns NumPy arrays. The caller only waits, so it always hears Ctrl-C."""
+    data, structure = jax.tree.flatten(staged)
+    execution = Execution(kernel, structure, _on_cpu(), may_be_batched=False)
+    if mesh is not None:
+        return _over_mesh(execution, meshes.share_out(mesh, data), data)
+    data, x64, executable = jax.device_put(data), jnp.result_type(float) == np.float64, None
+
+    def advance(spec: BlockSpec, chains: ChainInput) -> np.ndarray:
+        nonlocal executable
+        # The groups depend on the number of chains alone, so the cores never change the draws.
+        count = len(chains.limit)
+        largest = max(count // _MOST_GROUPS, 1) if _on_cpu() else count
+        size = max(size for size in range(1, largest + 1) if count % size == 0)
+        layout, bundle = _bundle(spec, chains)
+        groups = [take_chains(bundle, slice(i, i + size)) for i in range(0, count, size)]
+        if executable is None:  # here, because JAX's options are local to the calling thread
+            program = _jitted(_on_cpu(), len(groups) >= usable_cores())
+            executable = program.lower(execution, layout, data, groups[0]).compile()
+
+        def run(group: _Bundle) -> np.ndarray:
+            with jax.enable_x64(x64):  # as the caller has it, or NumPy's float64 would be cut short
+                return np.asarray(executable(data, group))[:, spec.start : spec.stop]
+
+        return np.concatenate(list(threads.map(run, groups)))
+
+    return advance
+
+
+def _over_mesh(execution: Execution, shared_out: NamedSharding, data: Data) -> Advance:
+    """Every process gets all the results, and so makes the same choices in warm-up."""
+    everywhere, in_batch = shared_out.update(spec=PartitionSpec()), meshes.knows_a_mesh(data)
+    data = [x if is_sharded(x) else meshes.place(x, everywhere) for x in data]
+    program = jax.jit(_advance_on_mesh, static_argnums=(0, 1, 2), out_shardings=everywhere)
+
+    def advance(spec: BlockSpec, chains: ChainInput) -> np.ndarray:
+        placed = meshes.place(spec, everywhere), meshes.place(chains, shared_out)
+        rows = program(execution, shared_out, in_batch, data, *placed)
+        return np.asarray(rows)[:, spec.start : spec.stop]
+
+    return advance

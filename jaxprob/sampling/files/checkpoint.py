@@ -1,0 +1,89 @@
+"""A file that a run keeps up to date, and from which the same call goes on after a kill."""
+
+import hashlib
+import time
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxprob.core.arrays import PyTree, gathered
+from jaxprob.sampling.engine.pacing import Pacer
+from jaxprob.sampling.files import archive, format
+from jaxprob.sampling.files.archive import Json
+from jaxprob.sampling.files.identity import find_difference
+from jaxprob.sampling.plan import Plan
+from jaxprob.sampling.state import RunState
+from jaxprob.targets.target import Target
+
+_LEAST_SECONDS = 1.0  # between writes
+_MOST_SHARE = 0.05  # of the time goes into writing
+_DIGESTED = {"key": "another key", "init": "another init", "data": "other data"}
+
+
+class Checkpoint:
+    def __init__(self, path: Any, target: Target) -> None:
+        self._path, self._target, self._due = archive.as_path(path, "checkpoint"), target, 0.0
+        self._origin: dict[str, Json] = {}
+        archive.require_writable(self._path)
+
+    def resume(self, plan: Plan, blank: RunState, pacer: Pacer) -> tuple[Plan, RunState]:
+        """The warm-up and the state in the file, if there is one. Any other run's is refused."""
+        assert plan.warmup is not None
+        self._origin = plan.kernel.options | {
+            "num_draws": plan.num_draws,
+            "num_chains": blank.num_chains,
+            "thin": plan.thin,
+            "metric": plan.warmup.metric,
+            "num_warmup": plan.warmup.length,
+            "target_accept": float(plan.warmup.target_accept),
+            "key": _digest(plan.key),
+            "init": _digest(plan.warmup.init),
+            "data": _digest(self._target),
+        }
+        if not self._path.exists():
+            return plan, blank
+        saved, packing = format.read(self._path), self._target.packing
+        if saved.origin is None:
+            raise self._refusal("is a saved run, which jp.load opens, and not a checkpoint")
+        if saved.packing != packing:
+            raise self._refusal(f"is of another model: {find_difference(packing, saved, pacer)}")
+        for name, value in self._origin.items():
+            if (old := saved.origin.get(name)) != value:
+                words = _DIGESTED.get(name, f"another {name}: {old!r}, and not {value!r}")
+                raise self._refusal(f"was made with {words}")
+        if difference := find_difference(packing, saved, pacer):
+            raise self._refusal(f"is of another model, or other data: {difference}")
+        warmup = plan.warmup.replace(windows=saved.windows or plan.windows)
+        return plan.replace(warmup=warmup), saved.state.replace(interrupted=False)
+
+    def is_due(self) -> bool:
+        return time.perf_counter() >= self._due
+
+    def write(self, plan: Plan, state: RunState, draws: PyTree = None) -> None:
+        """`draws` are those of the finished run."""
+        began, draws = time.perf_counter(), gathered(draws)
+        if jax.process_index() == 0:
+            state, packing = state.replace(interrupted=draws is None), self._target.packing
+            saved = format.SavedRun(plan, packing, state, draws, self._origin, plan.windows)
+            format.write(self._path, saved)
+        spent = time.perf_counter() - began
+        self._due = began + spent + max(_LEAST_SECONDS, spent / _MOST_SHARE)
+
+    def _refusal(self, reason: str) -> ValueError:
+        return ValueError(
+            f"The checkpoint {str(self._path)!r} {reason}. It has been left as it was: give another"
+            " path, or delete it to start afresh."
+        )
+
+
+def _digest(tree: PyTree) -> str:
+    """Of the numbers in a tree. An array that other processes share counts by its shape alone."""
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        digest.update(f"{leaf.dtype}{leaf.shape}".encode())
+        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            leaf = jax.random.key_data(leaf)
+        if getattr(leaf, "is_fully_addressable", True):
+            digest.update(np.asarray(leaf).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,177 @@
+"""What is wrong with a run, in words that name the sites and say what to try."""
+
+import statistics
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxprob.core.arrays import AnyArray
+from jaxprob.core.display import listing
+from jaxprob.core.pytree import Pytree, static
+from jaxprob.diagnostics._convergence import rhat_and_ess
+from jaxprob.mcmc._algorithm import Kernel
+from jaxprob.sampling.collapse import direction_of_each_site
+from jaxprob.sampling.state import Health
+from jaxprob.targets.packing import Packing
+
+_LEAST_ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
+_MOST_SATURATED = 0.05
+_LEAST_ENERGY_FRACTION = 0.3
+_NON_CENTRED = "write hierarchical sites non-centred, as loc + scale * z with z ~ Normal(0, 1)"
+
+
+class Findings(Pytree):
+    """The arrays of one run, in NumPy, and what is needed to read them."""
+
+    positions: np.ndarray  # (chain, draw, size)
+    stats: dict[str, AnyArray]
+    health: Health
+    interrupted: np.ndarray
+    packing: Packing = static()
+    kernel: Kernel = static()
+
+
+def find_problems(run: Findings) -> list[str]:
+    if not run.health.started.any():
+        return [
+            "No starting point has a finite density and gradient, so these are not draws. Call the"
+            " sampler outside jit and vmap to learn which site is to blame."
+        ]
+    with np.errstate(all="ignore"):
+        if run.health.stopped.any():
+            return [_describe_stop(run)]
+        rhat, ess = rhat_and_ess(run.positions)
+        problems = *_divergences(run), *_mixing(run, rhat, ess), *_depth(run, ess), *_energy(run)
+        return [*_interruption(run), *problems]
+
+
+def _interruption(run: Findings) -> Iterator[str]:
+    if run.interrupted:
+        yield (
+            f"The run was interrupted after {run.stats['lp'].shape[1]} draws in each chain."
+            " run.extend goes on from there."
+        )
+
+
+def _worst_sites(run: Findings, badness: np.ndarray, threshold: float) -> str:
+    """The sites with a coordinate at least this bad, the worst first."""
+    parts = np.split(np.nan_to_num(badness, nan=-np.inf), np.cumsum(run.packing.sizes)[:-1])
+    worst = {
+        name: part.max() for name, part in zip(run.packing.names, parts, strict=True) if part.size
+    }
+    names = sorted(worst, key=lambda name: -worst[name])
+    return listing([name for name in names if worst[name] >= threshold] or names[:1])
+
+
+def _sites_that_go_with(run: Findings, signal: np.ndarray) -> str:
+    """The sites that are most correlated with a signal of shape (chain, draw)."""
+    positions = run.positions.reshape(signal.size, -1)
+    # A stuck chain repeats one point, which would count as evidence against all of its coordinates.
+    (starts,) = np.nonzero(np.append(True, (positions[1:] != positions[:-1]).any(1)))
+    positions, signal = positions[starts], np.maximum.reduceat(signal.ravel(), starts)
+    centred = signal - signal.mean(dtype=float)
+    covariance = centred @ (positions - positions.mean(0)) / signal.size
+    strength = np.nan_to_num(abs(covariance) / (positions.std(0) * centred.std()))
+    # Below three standard errors a correlation may be chance, and only the strongest is named.
+    return _worst_sites(run, strength, max(0.7 * strength.max(), 3 / signal.size**0.5))
+
+
+def _describe_stop(run: Findings) -> str:
+    stopped, verdict = run.health.stopped, run.health.gradient
+    opening = (
+        f"The step size collapsed to {run.stats['step_size'][stopped].min():.1g} in {stopped.sum()}"
+        f" of {len(stopped)} chains, so they were stopped early and their draws repeat one point."
+    )
+    if verdict.wrong.any():
+        guilty = verdict.wrong.any(0)[direction_of_each_site(run.packing)]
+        names = [name for name, flag in zip(run.packing.names, guilty, strict=True) if flag]
+        claimed, measured = verdict.claimed[verdict.wrong][0], verdict.measured[verdict.wrong][0]
+        return (
+            f"{opening} The gradient for {listing(names)} is wrong: along one direction it gives"
+            f" the slope {claimed:.3g}, where finite differences give {measured:.3g}. Look for a"
+            " mistaken custom_jvp or custom_vjp, or a stop_gradient, with jp.debug.check_grads."
+        )
+    conclusive = verdict.conclusive[stopped].all()
+    found = "agrees with" if conclusive else "could not be compared with"
+    return (
+        f"{opening} The gradient {found} finite differences there, so the density of"
+        f" {listing(run.packing.names)} is probably very narrow, noisy, or cut off by a"
+        ' wall. Try float64, metric="dense", a longer warm-up, or a declared support for the wall.'
+    )
+
+
+def _divergences(run: Findings) -> Iterator[str]:
+    diverging = run.stats["diverging"]
+    if diverging.any():
+        # A few divergences fall anywhere by chance. Near misses are many, and have the same cause.
+        errors = np.log(np.nan_to_num(run.stats["max_energy_error"], nan=np.inf).clip(0.01, 10))
+        can_adapt = run.kernel.options.get("adaptive_steps") is False
+        yield (
+            f"{diverging.sum()} of {diverging.size} transitions diverged, so the draws may miss a"
+            f" region of high curvature. The divergences depend most on"
+            f" {_sites_that_go_with(run, errors)}. Try {'adaptive_steps=True, or ' * can_adapt}a"
+            f" higher target_accept, such as 0.95, or {_NON_CENTRED}."
+        )
+
+
+def _largest_healthy_rhat(chains: int, draws: int, size: int) -> float:
+    """1.01, or up to 1.05 where short chains or many unknowns would exceed that by chance.
+
+    For chains that mix with autocorrelation time t, R-hat^2 - 1 is about (t F - 1) / (draws / 2),
+    with F a chi-square over its degrees of freedom. This is its 99th percentile over all the
+    unknowns for t = 3, by Wilson and Hilferty's approximation.
+    """
+    variance = 2 / (9 * (2 * chains - 1))
+    z = statistics.NormalDist().inv_cdf(1 - 0.01 / size)
+    ratio = (1 - variance + z * variance**0.5) ** 3
+    return float(np.clip((1 + (3 * ratio - 1) / (draws / 2)) ** 0.5, 1.01, 1.05))
+
+
+def _mixing(run: Findings, rhat: np.ndarray, ess: np.ndarray) -> Iterator[str]:
+    chains, draws = run.stats["lp"].shape
+    if np.isnan(ess).any():
+        sites = _worst_sites(run, 1.0 * np.isnan(ess), 1)
+        if draws < 4:
+            yield f"{draws} draws are too few to judge the mixing of {sites}. Raise num_draws."
+        else:
+            yield f"No chain ever moved in {sites}. Try more warm-up, another init=, or float64."
+    worst = _largest_healthy_rhat(chains, draws, len(rhat))
+    if (rhat > worst).any():
+        yield (
+            f"The chains disagree about {_worst_sites(run, rhat, worst)}: R-hat is up to"
+            f" {np.nanmax(rhat):.3f}, and should be below {worst:.3g}. Try more draws and a longer"
+            " warm-up. If it persists, the posterior may have several modes, or be improper."
+        )
+    least = min(_LEAST_ESS_PER_CHAIN * chains, _ENOUGH_ESS)
+    if (ess < least).any():
+        yield (
+            f"The chains mix slowly in {_worst_sites(run, -ess, -least)}: the effective sample size"
+            f" is as low as {np.nanmin(ess):.0f}, and should be at least {least}. Try more draws."
+        )
+
+
+def _depth(run: Findings, ess: np.ndarray) -> Iterator[str]:
+    if (limit := run.kernel.options.get("max_tree_depth")) is None:
+        return
+    share = np.mean(run.stats["tree_depth"] >= limit)
+    if share > _MOST_SATURATED:
+        slowest = _worst_sites(run, -ess, -2 * np.nan_to_num(ess, nan=np.inf).min())
+        yield (
+            f"{share:.0%} of the transitions reached the largest tree depth, {limit}, which cuts"
+            f" them short. The slowest sites are {slowest}. Try a higher max_tree_depth,"
+            ' metric="dense", or priors that identify them better.'
+        )
+
+
+def _energy(run: Findings) -> Iterator[str]:
+    energy = run.stats["energy"].astype(float)
+    if energy.shape[1] < 4:
+        return
+    fraction = np.mean(np.diff(energy) ** 2, 1) / energy.var(1)
+    if (fraction < _LEAST_ENERGY_FRACTION).any():
+        yield (
+            f"The energy fraction (E-BFMI) is as low as {np.nanmin(fraction):.2f}, and should be"
+            f" above {_LEAST_ENERGY_FRACTION}, so the chains reach the tails slowly. The energy"
+            f" depends most on {_sites_that_go_with(run, energy)}. Try lighter-tailed priors, or"
+            f" {_NON_CENTRED}."
+        )

@@ -1,0 +1,122 @@
+"""Carry a run to its end, with progress, checkpoints and Ctrl-C."""
+
+import contextlib
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxprob.core.arrays import PyTree, is_inside_trace, is_traced
+from jaxprob.core.progress import Bar
+from jaxprob.sampling.driver import drive_from_host, drive_in_trace
+from jaxprob.sampling.engine import placement
+from jaxprob.sampling.engine.pacing import Pacer
+from jaxprob.sampling.files.checkpoint import Checkpoint
+from jaxprob.sampling.memory import require_room
+from jaxprob.sampling.plan import Plan
+from jaxprob.sampling.schedule import WindowKind
+from jaxprob.sampling.state import RunState
+from jaxprob.targets.staged import StagedTarget
+from jaxprob.targets.target import Target
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import call_traced, compile_ahead, usable_cores
+
+
+def run_to_completion(
+    staged: StagedTarget,
+    plan: Plan,
+    state: RunState,
+    progress: bool | None,
+    checkpoint: Checkpoint | None = None,
+) -> tuple[RunState, PyTree]:
+    """The last state, and its draws on the model's scale."""
+    target = staged.target
+    positions = jax.ShapeDtypeStruct((state.num_chains, plan.num_draws, target.size), target.dtype)
+    require_room(positions)
+    if is_inside_trace() or is_traced(staged, plan, state):
+        if checkpoint is not None:
+            raise ValueError("checkpoint= writes a file, so it cannot be used under jit or vmap.")
+        advance = placement.in_trace(staged, plan.kernel, plan.mesh)
+        state = drive_in_trace(target, plan, state, advance)
+        return state, draws_of(target, state)
+
+    with engine_for(staged, plan) as (pacer, threads):
+        constrain = compile_ahead(threads, _constrain_all, target, positions)
+        require_room(positions, constrain.output)
+        if checkpoint is not None:
+            plan, state = checkpoint.resume(plan, state, pacer)
+        state = _until_done_or_interrupted(target, plan, state, pacer, progress, checkpoint)
+        state = state.replace(kept=(state.all_draws(),))
+        if state.interrupted:
+            return state, draws_of(target, state)
+        draws = constrain(target, state.all_draws().position)
+    if checkpoint is not None:
+        checkpoint.write(plan, state, draws)
+    return state, draws
+
+
+@contextlib.contextmanager
+def engine_for(staged: StagedTarget, plan: Plan) -> Iterator[tuple[Pacer, Executor]]:
+    threads = ThreadPoolExecutor(usable_cores())
+    try:
+        advance = placement.from_host(staged, plan.kernel, plan.mesh, threads)
+        yield Pacer(advance, jax.process_count() > 1 and plan.mesh is not None), threads
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+def draws_of(target: Target, state: RunState) -> PyTree:
+    return call_traced(_constrain_all, target, state.all_draws().position)
+
+
+def _constrain_all(target: Target, positions: Array) -> PyTree:
+    return map_in_blocks(target.constrain, target.packing.unpack(positions), positions.shape[:2])
+
+
+def _until_done_or_interrupted(
+    target: Target,
+    plan: Plan,
+    state: RunState,
+    pacer: Pacer,
+    progress: bool | None,
+    checkpoint: Checkpoint | None,
+) -> RunState:
+    """After Ctrl-C, the state that was reached, if it has any draws."""
+    before, states = state.num_draws, drive_from_host(target, plan, state, pacer)
+    try:
+        with Progress(plan, progress) as counter, np.errstate(all="ignore"):
+            for state in states:
+                counter.report(state)
+                if checkpoint is not None and checkpoint.is_due():
+                    checkpoint.write(plan, state)
+    except KeyboardInterrupt:
+        if checkpoint is not None and state.windows_done:
+            checkpoint.write(plan, state)
+        if state.num_draws == 0 or (state.num_draws == before and checkpoint is None):
+            raise
+    return state.replace(interrupted=state.num_draws < plan.num_draws)
+
+
+class Progress(Bar):
+    def __init__(self, plan: Plan, wanted: bool | None) -> None:
+        super().__init__(wanted)
+        probing = WindowKind.START, WindowKind.CHECK
+        self._lengths = [0 if w.kind in probing else w.length for w in plan.windows]
+        self._total = sum(self._lengths) + plan.num_draws * plan.thin
+        self._num_draws, self._pieces, self._divergences, self._draws = plan.num_draws, 0, 0, 0
+
+    def report(self, state: RunState) -> None:
+        if not self.is_shown:
+            return
+        for piece in state.kept[self._pieces :]:
+            self._divergences += int(piece.info.diverging.sum())
+            self._draws += piece.step_size.shape[1]
+        self._pieces = len(state.kept)
+        done = sum(self._lengths[: state.windows_done]) + int(state.transitions)
+        if state.transitions:
+            note = f"{self._draws:,} of {self._num_draws:,} draws, {self._divergences} divergences"
+            self.show("Sampling", done, self._total, note)
+        else:
+            self.show("Warming up", done, self._total)

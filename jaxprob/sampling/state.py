@@ -1,0 +1,112 @@
+"""All that changes in a run.
+
+Arrays have the chain on their first axis. They are NumPy arrays when the sampler is called
+eagerly, which costs no compilation and gives float64, and tracers under `jit` or `vmap`.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxprob.core.arrays import AnyArray, DType
+from jaxprob.core.differences import GradientCheck
+from jaxprob.core.host import array_module
+from jaxprob.core.pytree import Pytree
+from jaxprob.mcmc._integrator import Info, Point
+from jaxprob.mcmc._metric import Metric, scales_of
+from jaxprob.sampling.adaptation.fisher import Scatter
+from jaxprob.sampling.adaptation.metric_shape import MetricShape
+from jaxprob.sampling.adaptation.step_size import StepSizeState
+from jaxprob.sampling.engine.block import History
+from jaxprob.sampling.schedule import DIRECTIONS
+
+
+class Health(NamedTuple):
+    started: AnyArray  # it found a point with a finite density and gradient
+    stopped: AnyArray  # it was given up, and repeats its last point
+    gradient: GradientCheck  # on each of a few directions
+
+
+class ChainStates(NamedTuple):
+    point: Point
+    tuner: StepSizeState
+    metric: Metric
+    health: Health
+    num_gradients: AnyArray
+    scatter: Scatter | None  # during warm-up
+
+    @classmethod
+    def blank(cls, count: int, shape: MetricShape, dtype: DType) -> "ChainStates":
+        scalar, vector = np.zeros(count, dtype), np.zeros((count, shape.size), dtype)
+        scatter = np.zeros((count, shape.size, shape.size if shape.learns_matrices else 1))
+        slopes = np.zeros((count, DIRECTIONS), dtype)
+        return cls(
+            Point(vector, scalar, vector),
+            StepSizeState(scalar - 2, scalar, scalar),
+            shape.identity(count, dtype),
+            Health(scalar > 0, scalar > 0, GradientCheck(slopes, slopes, slopes > 0, slopes > 0)),
+            np.zeros(count, int),
+            Scatter(scatter, scatter, np.zeros((count, 1, 1))),
+        )
+
+    @property
+    def scales(self) -> AnyArray:
+        return scales_of(self.metric.root, self.metric.root.ndim == 3)
+
+
+class Draws(NamedTuple):
+    """Arrays of shape (chain, draw, ...)."""
+
+    position: AnyArray
+    log_density: AnyArray
+    step_size: AnyArray
+    info: Info
+
+    @classmethod
+    def of(cls, history: History) -> "Draws":
+        return cls(
+            history.point.position, history.point.log_density, history.step_size, history.info
+        )
+
+    def thinned(self, thin: int, done: int, unreported: AnyArray) -> tuple["Draws", AnyArray]:
+        """Those to keep, after `done` transitions. A divergence counts for the next kept draw."""
+        xp, kept = array_module(self), np.arange((-1 - done) % thin, self.step_size.shape[1], thin)
+        so_far = self.info.diverging.cumsum(1) + unreported[:, None]
+        at_kept = xp.concatenate([0 * so_far[:, :1], so_far[:, kept], so_far[:, -1:]], 1)
+        flags, draws = xp.diff(at_kept) > 0, jax.tree.map(lambda x: x[:, kept], self)
+        return draws._replace(info=draws.info._replace(diverging=flags[:, :-1])), flags[:, -1]
+
+
+class RunState(Pytree):
+    """A run that goes on from here gives the draws of an unbroken one."""
+
+    chains: ChainStates
+    unreported: AnyArray  # for each chain, whether it has diverged since the last kept draw
+    windows_done: int = 0  # of warm-up
+    transitions: AnyArray = 0  # since warm-up
+    kept: tuple[Draws, ...] = ()
+    interrupted: AnyArray = False
+
+    @classmethod
+    def initial(cls, count: int, shape: MetricShape, dtype: DType) -> "RunState":
+        return cls(ChainStates.blank(count, shape, dtype), np.zeros(count, bool))
+
+    @property
+    def num_chains(self) -> int:
+        return self.unreported.shape[-1]
+
+    @property
+    def num_draws(self) -> int:
+        return sum(draws.step_size.shape[-1] for draws in self.kept)
+
+    def after(self, chains: ChainStates, draws: Draws, thin: int, done: int) -> "RunState":
+        """After more transitions, which are thinned as if `done` came before them."""
+        transitions = self.transitions + draws.step_size.shape[1]
+        draws, unreported = draws.thinned(thin, done, self.unreported)
+        kept = (*self.kept, draws) if draws.step_size.size else self.kept
+        return RunState(chains, unreported, self.windows_done, transitions, kept)
+
+    def all_draws(self) -> Draws:
+        xp = array_module(self.kept)
+        return jax.tree.map(lambda *xs: xp.concatenate(xs, 1) if xs[1:] else xs[0], *self.kept)

@@ -1,0 +1,82 @@
+"""One window of a run: prepare a block for every chain, and learn from what it returns.
+
+Both halves work on NumPy arrays with a concrete window, and on tracers with a traced one.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from jaxprob.core import host
+from jaxprob.core.arrays import AnyArray
+from jaxprob.mcmc._noise import Noise
+from jaxprob.sampling import collapse, warmup
+from jaxprob.sampling.engine.block import BlockSpec, ChainInput, History, take_row
+from jaxprob.sampling.plan import Plan
+from jaxprob.sampling.schedule import Window, WindowKind
+from jaxprob.sampling.state import ChainStates
+from jaxprob.targets.starts import Starts
+from jaxprob.targets.target import Target
+
+T = TypeVar("T")
+Lesson = Callable[[ChainStates, Window, History], ChainStates]
+
+
+def prepare(
+    target: Target, plan: Plan, chains: ChainStates, window: Window, noise: Noise
+) -> tuple[BlockSpec, ChainInput]:
+    xp, normals, target_accept = host.array_module(noise), noise.momentum, 0.8
+
+    def padded(points: AnyArray) -> AnyArray:
+        return xp.pad(points, [(0, 0), (0, normals.shape[1] - points.shape[1]), (0, 0)])
+
+    if plan.warmup is not None:
+        starts, target_accept = Starts(target, plan.warmup.init), plan.warmup.target_accept
+        probes = {
+            WindowKind.START: lambda: padded(starts.from_noise(normals)),
+            WindowKind.CHECK: lambda: padded(
+                collapse.nearby_points(chains, target.packing, normals)
+            ),
+        }
+        noise = noise._replace(momentum=_by_kind(window.kind, probes, normals))
+    probing = window.is_one_of(WindowKind.START, WindowKind.CHECK)
+    needless = window.is_one_of(WindowKind.CHECK) & ~collapse.is_suspicious(chains)
+    limit = xp.where(chains.health.stopped | needless, 0, window.limit).astype(np.int32)
+    spec = BlockSpec(
+        start=xp.asarray(0, np.int32),
+        stop=xp.asarray(window.length, np.int32),
+        tunes=~xp.asarray(probing | window.is_one_of(WindowKind.SAMPLE)),
+        probes=xp.asarray(probing),
+        target_accept=xp.asarray(target_accept, target.dtype),
+    )
+    return spec, ChainInput(chains.point, chains.tuner, chains.metric, limit, noise)
+
+
+def learn(plan: Plan, chains: ChainStates, window: Window, history: History) -> ChainStates:
+    lessons: dict[WindowKind, Lesson] = {WindowKind.SAMPLE: warmup.move}
+    if plan.warmup is not None:
+        lessons |= {
+            WindowKind.START: warmup.start,
+            WindowKind.EXPLORE: functools.partial(warmup.explore, plan.warmup.shape),
+            WindowKind.POOL: functools.partial(warmup.pool, plan.warmup.shape),
+            WindowKind.SETTLE: warmup.settle,
+            WindowKind.CHECK: collapse.check,
+        }
+    spent = chains.num_gradients + history.info.n_steps.sum(-1)
+    chains = chains._replace(tuner=take_row(history.tuner, window.length - 1), num_gradients=spent)
+    branches = {kind: functools.partial(f, chains, window, history) for kind, f in lessons.items()}
+    return _by_kind(window.kind, branches, chains)
+
+
+def _by_kind(kind: AnyArray, branches: Mapping[WindowKind, Callable[[], T]], default: T) -> T:
+    """The result of the branch for `kind`, in the dtypes of `default`."""
+    xp = host.array_module(kind)
+
+    def take(kind: WindowKind) -> T:
+        result = branches[kind]() if kind in branches else default
+        return jax.tree.map(lambda new, old: xp.asarray(new, old.dtype), result, default)
+
+    return host.switch(kind, [functools.partial(take, each) for each in WindowKind])

@@ -1,0 +1,60 @@
+"""All of a model's unconstrained unknowns as one flat vector."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxprob.core.arrays import AnyArray, DType, Shape, working_dtype
+from jaxprob.models.outline import Outline
+
+
+class Packing(NamedTuple):
+    names: tuple[str, ...]
+    shapes: tuple[Shape, ...]
+    dtypes: tuple[DType, ...]
+
+    @classmethod
+    def of(cls, outline: Outline, order: tuple[str, ...]) -> "Packing":
+        """The continuous unknowns, in the given order, or else sorted as JAX flattens a dict."""
+        sites = {name: outline.sites[name] for name in order or sorted(outline.of_kind("unknown"))}
+        free = {
+            n: x.unconstrained_shape for n, x in sites.items() if x.unconstrained_shape is not None
+        }
+        dtypes = (working_dtype(sites[name].dtype) for name in free)
+        return cls(tuple(free), tuple(free.values()), tuple(dtypes))
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{name!r} {dtype}{list(shape)}" for name, shape, dtype in zip(*self, strict=True)
+        )
+
+    @property
+    def shapes_by_site(self) -> dict[str, Shape]:
+        return dict(zip(self.names, self.shapes, strict=True))
+
+    @property
+    def sizes(self) -> list[int]:
+        return [math.prod(shape) for shape in self.shapes]
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def dtype(self) -> DType:
+        return jnp.result_type(float, *self.dtypes)
+
+    def pack(self, sites: Mapping[str, Array]) -> Array:
+        return jnp.concatenate([sites[name].ravel() for name in self.names], dtype=self.dtype)
+
+    def unpack(self, vectors: AnyArray) -> dict[str, AnyArray]:
+        """Split the last axis of a NumPy or JAX array."""
+        spans = itertools.pairwise([0, *itertools.accumulate(self.sizes)])
+        return {
+            name: vectors[..., start:stop].reshape(vectors.shape[:-1] + shape).astype(dtype)
+            for name, shape, dtype, (start, stop) in zip(*self, spans, strict=True)
+        }

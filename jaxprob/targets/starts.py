@@ -1,0 +1,121 @@
+"""Where to start: the user's `init=`, random points for the rest, and the choice among them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob.core.arrays import AnyArray, PyTree, is_traced
+from jaxprob.core.host import array_module
+from jaxprob.models.outline import require_mapping
+from jaxprob.random import variates
+from jaxprob.targets.blame import no_start_error
+from jaxprob.targets.target import Sites, Target
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import call_traced
+
+# Usual distances come first. Then shorter ones, for models that explode away from 0, and longer
+# ones, for supports that depend on the unknowns and exclude the data there.
+_RADII = np.concatenate([np.ones(24), np.geomspace(0.7, 0.01, 16), np.geomspace(1.5, 100, 24)])
+NUM_CANDIDATES = len(_RADII)
+
+
+class Starts(NamedTuple):
+    """Candidates for the first point, in which the values that the user gave all hold."""
+
+    target: Target
+    given: Sites  # each for all chains, or with a leading axis of chains
+
+    @classmethod
+    def prepare(cls, subject: Any, init: Any, key: Array, count: int) -> "Starts":
+        """From a user's target and `init=`, for `count` chains."""
+        init = values_of(init, key, count)
+        target = Target.of(subject, init)
+        target.require_unknowns()
+        return cls(target, {} if init is None else _read_init(target, init, count))
+
+    def from_noise(self, normals: AnyArray) -> AnyArray:
+        """From normal noise of shape (chain, at least NUM_CANDIDATES, size)."""
+        points = _spread(normals[:, :NUM_CANDIDATES])
+        return call_traced(_impose, self, points) if self.given else points
+
+    def draw(self, key: Array, count: int) -> Array:
+        """The first chain's last candidate is all but 0."""
+        noise = variates.normal(key, (count, NUM_CANDIDATES, self.target.size), self.target.dtype)
+        return self.from_noise(noise.at[0, -1].multiply(1e-12))
+
+
+def values_of(init: Any, key: Array, count: int) -> Any:
+    """`init` itself, or the values for `count` starts if it is the result of a fit."""
+    is_fitted = hasattr(init, "_as_init")
+    return init._as_init(jax.random.fold_in(key, NUM_CANDIDATES), count) if is_fitted else init
+
+
+def _read_init(target: Target, init: Any, count: int) -> Sites:
+    outline, values = target.outline(), target.naming.to_sites(init)
+    require_mapping(values, "init")
+    outline.check_names(values, "init", "unknown", "record")
+    shapes = outline.shapes("unknown")
+    given = outline.checked_values({n: x for n, x in values.items() if n in shapes}, "init's value")
+    for name, value in given.items():
+        if value.shape not in (shapes[name], (count, *shapes[name])):
+            raise ValueError(
+                f"init's value of {name!r} has shape {value.shape}, but must have the site's shape,"
+                f" {shapes[name]}, or one for each chain, {(count, *shapes[name])}."
+            )
+    return given
+
+
+def _impose(starts: Starts, points: Array) -> Array:
+    target, (chains, count, _) = starts.target, points.shape
+
+    def on_one(inputs: tuple[Sites, Array]) -> Array:
+        values, x = inputs
+        return target.packing.pack(target.unconstrain(values, target.packing.unpack(x)))
+
+    shapes = target.outline().shapes("unknown")
+    values = {
+        name: jnp.broadcast_to(x, (count, chains, *shapes[name])).swapaxes(0, 1)
+        for name, x in starts.given.items()
+    }
+    return map_in_blocks(on_one, (values, points), (chains, count))
+
+
+def search(target: Target, key: Array) -> PyTree:
+    """One z at which the density and its gradient are finite. In a trace it is NaN if none is."""
+
+    def attempt(target: Target, key: Array) -> tuple[PyTree, Array, Array]:
+        candidates = _spread(jax.random.normal(key, (NUM_CANDIDATES, target.size), target.dtype))
+        values, gradients = jax.lax.map(target.value_and_grad, candidates)
+        best, found = choose(jnp.where(jnp.isfinite(gradients).all(-1), values, jnp.nan))
+        return target.unflatten(jnp.where(found, candidates[best], jnp.nan)), found, candidates
+
+    target.require_unknowns()
+    z, found, candidates = call_traced(attempt, target, key)
+    if not is_traced(found) and not found:
+        raise no_start_error(target, candidates)
+    return z
+
+
+def _spread(noise: AnyArray) -> AnyArray:
+    return noise.clip(-2, 2) * _RADII[:, None].astype(noise.dtype)
+
+
+def spread_one(noise: AnyArray, number: AnyArray) -> AnyArray:
+    """One candidate, by its traced number, from noise of shape (size,)."""
+    radii = array_module(noise).asarray(_RADII, noise.dtype)
+    return noise.clip(-2, 2) * radii[number % NUM_CANDIDATES]
+
+
+def choose(log_densities: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """The index of the first candidate that is not hopeless, and whether any is finite.
+
+    Taking the best would start all chains in the same basin, and so hide other modes.
+    """
+    xp = array_module(log_densities)
+    finite = xp.isfinite(log_densities)
+    scores = xp.where(finite, log_densities, -xp.inf)
+    best = scores.max(-1, keepdims=True)
+    return (scores / 100 >= best / 100 - abs(best) - 10).argmax(-1), finite.any(-1)
