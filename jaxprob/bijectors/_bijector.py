@@ -12,6 +12,7 @@ from jaxprob.constraints import Constraint
 from jaxprob.core.arrays import Shape
 from jaxprob.core.inputs import as_float
 from jaxprob.core.parameters import Parametrised
+from jaxprob.core.strictness import lenient_inside
 
 
 class Bijector(Parametrised):
@@ -88,6 +89,7 @@ def _guard(formula: Callable[[Any, Array], Any], forward: bool) -> Callable[[Any
     """Convert the argument, and repeat a log determinant that is constant for every event."""
 
     @functools.wraps(formula)
+    @lenient_inside
     def method(self: Bijector, x: Any) -> Any:
         name = type(self).__name__
         result = formula(self, as_float(x, f"{name}'s argument"))

@@ -15,6 +15,7 @@ from jaxprob.core.arrays import is_float
 from jaxprob.core.host import array_module
 from jaxprob.core.inputs import read
 from jaxprob.core.parameters import Parametrised
+from jaxprob.core.strictness import lenient
 
 if TYPE_CHECKING:
     from jaxprob.bijectors import Bijector
@@ -48,6 +49,7 @@ class Constraint(Parametrised):
         """False if the elements of a member are tied by an equation, as on the simplex."""
         return True
 
+    @lenient
     def contains(self, x: Any) -> Array:
         """Whether each x is a member. The result has x's shape without its `event_ndim` axes."""
         x = read(x, "x")

@@ -10,6 +10,7 @@ from jax import Array
 from jaxprob.constraints._constraint import Constraint
 from jaxprob.constraints._intervals import real
 from jaxprob.core.parameters import all_over_last
+from jaxprob.core.strictness import lenient
 
 if TYPE_CHECKING:
     from jaxprob.bijectors import Bijector
@@ -35,6 +36,7 @@ class _Image(Constraint):
     def _has_volume(self) -> bool:
         return self.through.codomain._has_volume
 
+    @lenient
     def contains(self, x: Any) -> Array:
         codomain, before = self.through.codomain, self.through._event_ndims[0]
         reached = all_over_last(codomain.contains(x), self.event_ndim - codomain.event_ndim)
@@ -54,6 +56,7 @@ class _Image(Constraint):
         member = self.source._some_member(jnp.zeros(shape, like.dtype))
         return self.through.forward(member + jnp.zeros(shape, like.dtype))
 
+    @lenient
     def _bounds(self) -> tuple[Any, Any]:
         if self.event_ndim > 0:
             return -np.inf, np.inf

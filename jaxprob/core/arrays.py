@@ -1,11 +1,13 @@
 """Dtypes and devices."""
 
+import numbers
 from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.errors import InconclusiveDimensionOperation
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -23,6 +25,19 @@ def is_traced(*trees: PyTree) -> bool:
 def is_inside_trace() -> bool:
     """Whether operations on concrete arrays are being staged, as they are under `jit`."""
     return is_traced(jax.device_put(0))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's is the quicker, but only JAX's knows the symbolic sizes of `jax.export`."""
+    try:
+        return np.broadcast_shapes(*shapes)
+    except (TypeError, InconclusiveDimensionOperation):
+        return jnp.broadcast_shapes(*shapes)
+
+
+def is_below(size: Any, limit: float) -> bool:
+    """Whether a size is known to be under a limit. A symbolic one, from `jax.export`, is not."""
+    return isinstance(size, numbers.Integral) and int(size) < limit
 
 
 def is_float(array: AnyArray) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 def to_numpy(value: Any, name: str) -> np.ndarray:
     """With any kind of gap as NaN, and categories as their codes."""
-    if np.ma.is_masked(value):
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
     if (codes := _codes(value)) is not None:
         return np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes

@@ -7,6 +7,8 @@ from typing import Any
 import jax
 from jax import Array
 
+from jaxprob.core.strictness import lenient
+
 # When older JAX differentiates a `scan`, it replaces each `custom_jvp` in it by its body,
 # so a second derivative misses the rule. It leaves the inside of a `checkpoint` alone.
 _DROPS_RULES = jax.__version_info__ < (0, 12, 1)
@@ -18,13 +20,17 @@ class custom_jvp:
     def __init__(self, f: Callable[..., Any], nondiff_argnums: tuple[int, ...] = ()) -> None:
         functools.update_wrapper(self, f)
         ruled = jax.custom_jvp(f, nondiff_argnums)
-        self.defjvp: Callable[..., Any] = ruled.defjvp
+        self._ruled = ruled
         self._call: Callable[..., Any] = ruled
         if _DROPS_RULES:
             keep = jax.checkpoint_policies.everything_saveable  # so nothing is computed twice
             self._call = jax.checkpoint(
                 ruled, prevent_cse=False, policy=keep, static_argnums=nondiff_argnums
             )
+
+    def defjvp(self, rule: Callable[..., Any], symbolic_zeros: bool = False) -> Callable[..., Any]:
+        """JAX may trace a rule long after the call, when a strict mode holds again."""
+        return self._ruled.defjvp(lenient(rule), symbolic_zeros)
 
     def __call__(self, *args: Any) -> Any:
         return self._call(*args)

@@ -27,8 +27,15 @@ from jaxprob.core.arrays import (
 )
 
 
+def unwrap(value: Any) -> Any:
+    """The array in a wrapper that has `__jax_array__`, as Flax's parameters do."""
+    is_wrapper = not isinstance(value, jax.Array) and hasattr(type(value), "__jax_array__")
+    return value.__jax_array__() if is_wrapper else value
+
+
 def read(value: Any, name: str) -> AnyArray:
     """`value` as a NumPy or JAX array of real numbers, with any kind of gap as NaN."""
+    value = unwrap(value)
     if isinstance(value, list | tuple) and is_traced(value):
         value = jnp.asarray(value)
     array = value if isinstance(value, jax.Array) else columns.to_numpy(value, name)
@@ -39,6 +46,7 @@ def read(value: Any, name: str) -> AnyArray:
 
 def as_floats(values: dict[str, Any], owner: str = "") -> dict[str, Array]:
     """JAX arrays of one float dtype. Plain scalars stay weakly typed if all of them are."""
+    values = {name: unwrap(value) for name, value in values.items()}
     arrays = {name: read(value, owner + name) for name, value in values.items()}
     if any(map(insists_on_dtype, values.values())) or any(a.ndim for a in arrays.values()):
         dtype = float_dtype(*values.values())
@@ -84,11 +92,12 @@ def as_flags(value: Any, name: str) -> AnyArray:
 
 def as_key(key: Any) -> Array:
     """One typed random key, from a typed or a legacy one."""
+    key = unwrap(key)
     if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         if key.shape == ():
             return key
     elif isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim == 1:
-        return jax.random.wrap_key_data(jnp.asarray(key))
+        return jax.random.wrap_key_data(to_device(key))
     found = f"an array of shape {key.shape}" if getattr(key, "shape", ()) else repr(key)
     raise TypeError(f"key must be one random key, such as jax.random.key(0), but is {found}.")
 
@@ -96,12 +105,16 @@ def as_key(key: Any) -> Array:
 def as_shape(shape: Any, name: str = "shape") -> Shape:
     """A tuple of sizes, from a sequence of them or a single one."""
     try:
-        sizes = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+        sizes = tuple(map(_as_size, shape if np.iterable(shape) else (shape,)))
     except TypeError as error:
         raise TypeError(f"{name} must be a tuple of Python ints, but is {shape!r}.") from error
     if any(size < 0 for size in sizes):
         raise ValueError(f"{name} must have no negative size, but is {sizes}.")
     return sizes
+
+
+def _as_size(size: Any) -> Any:
+    return size if jax.export.is_symbolic_dim(size) else operator.index(size)
 
 
 def as_count(value: Any, name: str, least: int = 1) -> int:

@@ -13,9 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import Shape, is_sharded, is_traced, to_device
+from jaxprob.core.arrays import Shape, broadcast_shapes, is_sharded, is_traced, to_device
 from jaxprob.core.inputs import as_floats, describe_first
 from jaxprob.core.pytree import Pytree, static
+from jaxprob.core.strictness import lenient
 
 if TYPE_CHECKING:
 
@@ -71,7 +72,7 @@ class _Derived:
     """The attribute behind an `alternative`. It is computed on each access and never kept."""
 
     def __init__(self, name: str, derive: Callable[..., Array]) -> None:
-        self.name, self.derive = name, derive
+        self.name, self.derive = name, lenient(derive)
 
     def __get__(self, instance: "Parametrised | None", owner: type | None = None) -> Any:
         return self if instance is None else self.derive(**instance._given())
@@ -105,6 +106,7 @@ class Parametrised(Pytree):
         for name, derive in derived.items():
             setattr(cls, name, _Derived(name, derive))
 
+    @lenient
     def __post_init__(self) -> None:
         owner = type(self).__name__
         if self._alternatives and len(self._given()) != 1:
@@ -124,7 +126,7 @@ class Parametrised(Pytree):
         """The shape to which the parameters broadcast, without their event axes."""
         shapes = [array.shape[: max(array.ndim - ndim, 0)] for array, ndim in self._all_arrays()]
         try:
-            return np.broadcast_shapes(*shapes)
+            return broadcast_shapes(*shapes)
         except ValueError:
             leaves = jax.tree.leaves_with_path(self)
             found = (f"{jax.tree_util.keystr(path)[1:]} {np.shape(x)}" for path, x in leaves)
@@ -166,6 +168,7 @@ class Parametrised(Pytree):
         for name, array, constraint in self._constrained():
             require_member(f"{type(self).__name__}'s {name}", array, constraint)
 
+    @lenient
     def _is_valid(self) -> Array:
         """Which batch elements have valid parameters: what `_check_values` is for tracers."""
         fixed, valid = jax.lax.stop_gradient(self), jnp.asarray(True)

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from jaxprob.safe._exclude.wrapper import definition_of
+from jaxprob.safe._exclude.entry import body_of, with_body
 from jaxprob.tracing.jaxprs import rewrite, rewrite_inside
 
 _OWN = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -64,13 +64,9 @@ def with_labels(jaxpr: Any) -> tuple[Any, list[Label]]:
             source_info=info.replace(name_stack=info.name_stack.extend(f"label{number}"))
         )
         inside = functools.partial(add, number)
-        if equation.primitive.name != "exclude_unused":
+        if (body := body_of(equation)) is None:
             return rewrite_inside(equation, inside)
-        if equation.params["arity"] < len(equation.invars):  # a derivative, taken inside f
-            return equation
-        body = rewrite(equation.params["shortcut"], inside)
-        changes = {"shortcut": body, "definition": definition_of(body)}
-        return equation.replace(params=equation.params | changes)
+        return with_body(equation, rewrite(body, inside))
 
     return rewrite(jaxpr, functools.partial(add, None)), labels
 

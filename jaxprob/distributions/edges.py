@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import DType, Shape, float_dtype, is_float, working_dtype
+from jaxprob.core.arrays import DType, Shape, broadcast_shapes, float_dtype, is_float, working_dtype
 from jaxprob.core.derivatives import as_if
 from jaxprob.core.parameters import all_over_last, any_over_last
+from jaxprob.core.strictness import lenient
 from jaxprob.distributions.slopes import with_slopes
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ def with_event_axes(flags: Array, ndim: int) -> Array:
     return flags.reshape(flags.shape + (1,) * ndim)
 
 
+@lenient
 def find_outside(d: "Distribution", x: Array, gaps: Array | None = None) -> Array:
     """Which events of `x` lie outside the support. NaN is not known to, and gaps do not count."""
     support, ndim = jax.lax.stop_gradient(d.support), len(d.event_shape)
@@ -65,6 +66,7 @@ def find_partial_gaps(observed: Any, ndim: int) -> Any:
     return any_over_last(observed, ndim) & ~all_over_last(observed, ndim)
 
 
+@lenient
 def move_inside(d: "Distribution", x: Array, outside: Array) -> Array:
     """Replace the flagged events by a point at which the formulas and their slopes are finite."""
     return _replace_by_member(d, x, with_event_axes(outside, len(d.event_shape)))
@@ -74,6 +76,7 @@ def _replace_by_member(d: "Distribution", x: Array, flags: Array) -> Array:
     return jnp.where(flags, jax.lax.stop_gradient(d.support)._some_member(x).astype(x.dtype), x)
 
 
+@lenient
 @functools.partial(jax.jit, inline=True)
 def keep_inside(d: "Distribution", x: Array) -> Array:
     """Move continuous values that have rounded onto an edge just inside, and keep their slopes."""
@@ -81,6 +84,7 @@ def keep_inside(d: "Distribution", x: Array) -> Array:
     return as_if(x, support._keep_inside(fixed))
 
 
+@lenient
 @functools.partial(jax.jit, inline=True)
 def log_prob_of_unconstrained(d: "Distribution", z: Array) -> Array:
     """The guarded form of `Distribution._log_prob_of_unconstrained`."""
@@ -98,7 +102,7 @@ def log_prob(formula: Formula, dtype: DType, d: "Distribution", x: Array) -> Arr
         result = jnp.where(outside, -jnp.inf, formula(*jax.lax.stop_gradient((d, x))))
         return with_slopes(jnp.where(valid, result, jnp.nan), formula, d, x).astype(dtype)
     result = formula(d, move_inside(d, x, outside))
-    shape = np.broadcast_shapes(x.shape[: x.ndim - len(d.event_shape)], d.batch_shape)
+    shape = broadcast_shapes(x.shape[: x.ndim - len(d.event_shape)], d.batch_shape)
     result = _fit(result, shape, d, formula)
     return nan_unless(valid, jnp.where(outside | (result == -jnp.inf), -jnp.inf, result), dtype)
 
@@ -115,13 +119,13 @@ def marginal_log_prob(
     formula: Formula, dtype: DType, d: "Distribution", x: Array, observed: Array
 ) -> Array:
     ndim = len(d.event_shape)
-    observed = jnp.broadcast_to(observed, np.broadcast_shapes(observed.shape, d.event_shape))
+    observed = jnp.broadcast_to(observed, broadcast_shapes(observed.shape, d.event_shape))
     partial = any_over_last(find_partial_gaps(observed, d._gap_ndim), ndim - d._gap_ndim)
     valid = d._is_valid_where(observed) & _has_no_nan(d, x, ~observed) & ~partial
     d, outside = promote(d, dtype), find_outside(d, x, ~observed)
     x = x.astype(working_dtype(dtype))
     x = _replace_by_member(d, x, ~observed | with_event_axes(outside, ndim))
-    shape = np.broadcast_shapes(valid.shape, d.batch_shape)
+    shape = broadcast_shapes(valid.shape, d.batch_shape)
     result = _fit(formula(d, x, observed), shape, d, formula)
     result = jnp.where(outside | (result == -jnp.inf), -jnp.inf, result)
     return nan_unless(valid, jnp.where(any_over_last(observed, ndim), result, 0), dtype)
@@ -157,7 +161,7 @@ def between(formula: Formula, dtype: DType, d: "Distribution", low: Array, high:
 
 
 def _finish_scalar(result: Array, valid: Array, d: "Distribution", dtype: DType, x: Array) -> Array:
-    result = jnp.broadcast_to(result, np.broadcast_shapes(x.shape, d.batch_shape))
+    result = jnp.broadcast_to(result, broadcast_shapes(x.shape, d.batch_shape))
     return nan_unless(valid & ~jnp.isnan(x), result, dtype)
 
 

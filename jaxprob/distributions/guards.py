@@ -16,6 +16,7 @@ from jax import Array
 from jaxprob.core.arrays import (
     DType,
     Shape,
+    broadcast_shapes,
     float_dtype,
     insists_on_dtype,
     is_traced,
@@ -23,6 +24,7 @@ from jaxprob.core.arrays import (
     working_dtype,
 )
 from jaxprob.core.inputs import as_flags, as_key, as_shape, read
+from jaxprob.core.strictness import lenient, lenient_inside
 from jaxprob.distributions import edges
 from jaxprob.distributions.edges import Formula
 
@@ -35,9 +37,11 @@ def install(family: type) -> None:
     for name, guard in _GUARDS.items():
         formula = getattr(family, name)
         if "_guards" not in vars(formula):
-            method = functools.wraps(formula)(guard(formula))
+            method = functools.wraps(formula)(lenient_inside(guard(formula)))
             vars(method)["_guards"] = formula
             setattr(family, name, method)
+    if isinstance(support := vars(family).get("support"), property) and support.fget is not None:
+        setattr(family, "support", support.getter(lenient(support.fget)))  # noqa: B010
 
 
 def _of_points(evaluate: Callable[..., Array], *extra: Any) -> Callable[[Formula], Formula]:
@@ -72,11 +76,12 @@ def _of_gaps(formula: Formula) -> Formula:
 _marginal = jax.jit(edges.marginal_log_prob, static_argnums=(0, 1), inline=True)
 
 
+@lenient
 def as_observed(d: "Distribution", observed: Any, shape: Shape) -> Array:
     """Flags for the elements of an array of this shape, in a pattern that `d` can integrate out."""
     flags = as_flags(observed, "observed")
     try:
-        np.broadcast_shapes(flags.shape, shape, d._draw_shape(()))
+        broadcast_shapes(flags.shape, shape, d._draw_shape(()))
     except ValueError:
         raise ValueError(
             f"observed has shape {flags.shape}, but must broadcast with x's shape, {shape}, and"

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jaxprob.core.arrays import broadcast_shapes
 from jaxprob.core.derivatives import custom_jvp
 from jaxprob.distributions import edges
 from jaxprob.special.bisection import first_float_where
@@ -68,7 +68,7 @@ def bisect(d: "Distribution", log_q: Array, upper: Array) -> Array:
 
 
 def _over_batch(d: "Distribution", q: Array) -> Array:
-    return jnp.broadcast_to(q, np.broadcast_shapes(q.shape, d.batch_shape))
+    return jnp.broadcast_to(q, broadcast_shapes(q.shape, d.batch_shape))
 
 
 def _whole(x: Array) -> Array:

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob.core.inputs import as_key
+from jaxprob.core.strictness import lenient_inside
 from jaxprob.distributions.distribution import Distribution
 
 
+@lenient_inside
 def log_prob(tree: Any, values: Any) -> Array:
     """The sum of every log density in a pytree of distributions, or in one: a scalar.
 
@@ -26,6 +28,7 @@ def log_prob(tree: Any, values: Any) -> Array:
     return sum(terms, start=jnp.asarray(0.0))
 
 
+@lenient_inside
 def sample(tree: Any, key: Any, shape: Any = ()) -> Any:
     """Independent draws from a pytree of distributions, in a pytree of the same structure.
 

@@ -46,7 +46,8 @@ class Source(NamedTuple):
     @classmethod
     def of(cls, key: Array, shape: Shape, *parameters: Array) -> "Source":
         """Its indices lie on the devices that hold the parameters, which JAX's types track."""
-        if (count := math.prod(shape)) > _MOST_ELEMENTS:
+        count = math.prod(shape)
+        if not jax.export.is_symbolic_dim(count) and count > _MOST_ELEMENTS:
             raise ValueError(
                 f"One call draws at most {_MOST_ELEMENTS:,} numbers, but the shape {shape} has"
                 f" {count:,}. Split the key, and draw them in parts."
@@ -93,7 +94,7 @@ def once(x: Any) -> Any:
 def from_source(f: Callable[[Source], Array], key: Array, shape: Shape) -> Array:
     """`f(Source.of(key, shape))`, for an element-wise f."""
     source, count = Source.of(key, shape), math.prod(shape)
-    if count < 32 * EVEN:
+    if jax.export.is_symbolic_dim(count) or count < 32 * EVEN:
         return f(source)
     padded = jnp.arange(-(-count // EVEN) * EVEN, dtype=np.int32)
     return f(source._replace(position=padded))[:count].reshape(shape)

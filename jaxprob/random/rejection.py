@@ -28,7 +28,9 @@ def first_accepted(
     """Draws of this shape. Comparisons with NaN are false, so a NaN parameter rejects nothing."""
     source, parameters = Source.of(key, shape, *parameters), jax.lax.stop_gradient(parameters)
     is_sharded = any(jax.typeof(source.position).sharding.spec)
-    if math.prod(shape) < 4 * EVEN or jax.default_backend() != "cpu" or is_sharded:
+    count = math.prod(shape)
+    is_small = jax.export.is_symbolic_dim(count) or count < 4 * EVEN
+    if is_small or jax.default_backend() != "cpu" or is_sharded:
         return _together(propose, source, parameters, jnp.zeros_like(source.position, dtype))
     blank = jnp.zeros_like(source.position.ravel(), dtype)
     return _in_lanes(propose, source, [_flat(x, shape) for x in parameters], blank).reshape(shape)

@@ -15,9 +15,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from jaxprob.core.arrays import working_dtype
 from jaxprob.core.derivatives import custom_jvp
 from jaxprob.core.inputs import as_float
+from jaxprob.core.strictness import lenient_inside
 from jaxprob.safe._scaling import binary_exponent, times_power_of_two
 
 
+@lenient_inside
 def prod(x: Any, axis: int | tuple[int, ...] | None = None) -> Array:
     """The product over `axis`, or over all axes, as a float. It costs O(n), as its gradient does.
 
@@ -38,6 +40,7 @@ def prod(x: Any, axis: int | tuple[int, ...] | None = None) -> Array:
     return _compiled_prod(rows.astype(working_dtype(x.dtype))).astype(x.dtype)
 
 
+@lenient_inside
 def cumprod(x: Any, axis: int | None = None) -> Array:
     """The running products y_k = x_1 ... x_k along `axis`, or of the flattened array, in O(n).
 

@@ -10,12 +10,14 @@ from jax import Array
 from jaxprob.core.arrays import working_dtype
 from jaxprob.core.derivatives import custom_jvp
 from jaxprob.core.inputs import as_float
+from jaxprob.core.strictness import lenient_inside
 from jaxprob.safe._apply_slope import apply_slope
 from jaxprob.safe._scaling import binary_exponent, times_power_of_two
 
 Axis = int | tuple[int, ...] | None
 
 
+@lenient_inside
 def sqrt(x: Any) -> Array:
     """The square root of each element. One that is discarded adds 0 to the gradient, never NaN.
 
@@ -42,6 +44,7 @@ def _power_of_root_jvp(n: int, primals: Any, tangents: Any) -> tuple[Array, Arra
     return _power_of_root(x, n), apply_slope(dx, n / 2 * _power_of_root(x, n - 2))
 
 
+@lenient_inside
 def norm(x: Any, axis: Axis = None) -> Array:
     """The Euclidean norm sqrt(sum(x^2)) over `axis`, or over all axes. Its derivatives are 0 at 0.
 

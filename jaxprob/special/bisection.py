@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core import loops
+
 
 def first_float_where(holds: Callable[[Array], Array], like: Array) -> Array:
     """For each element, the smallest float at which `holds` is true, if it stays true above.
@@ -27,4 +29,4 @@ def first_float_where(holds: Callable[[Array], Array], like: Array) -> Array:
         return jnp.where(above, low, middle), jnp.where(above, middle, high)
 
     top = jax.lax.bitcast_convert_type(jnp.full_like(like, jnp.inf), integer)
-    return to_float(jax.lax.fori_loop(0, info.bits, halve, (-top, top))[1])
+    return to_float(loops.fori_loop(info.bits, halve, (-top, top))[1])

@@ -14,6 +14,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxprob.core.derivatives import as_if, custom_jvp
+from jaxprob.core.strictness import lenient
 from jaxprob.special.gamma_ratios import (
     digamma,
     digamma_excess,
@@ -40,6 +41,7 @@ def deviance(k: Array, gap: Array, log_mean: Array) -> Array:
 
 
 @functools.partial(deviance.defjvp, symbolic_zeros=True)
+@lenient
 def _deviance_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     """Near its minimum the slopes are small, and are not left to cancel."""
     k, gap, log_mean = primals

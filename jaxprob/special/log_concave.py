@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxprob.core import loops
 from jaxprob.special.logs import log1mexp
 
 _MOST_PANELS = 128  # an ordinary point takes 4 to 6
@@ -58,7 +59,7 @@ def log_integral(
         return count + 1, t, total, is_open.any()
 
     start = 0, jnp.zeros_like(way), jnp.zeros_like(way), True
-    return jnp.log(lax.while_loop(lambda s: s[3] & (s[0] < _MOST_PANELS), add_panel, start)[2])
+    return jnp.log(loops.while_loop(lambda s: s[3] & (s[0] < _MOST_PANELS), add_panel, start)[2])
 
 
 def log_tail(
@@ -107,4 +108,4 @@ def invert_tail(
 
     far = jnp.full_like(start, jnp.inf)
     first = 0, start, -far, far, jnp.isfinite(start + log_q)
-    return lax.while_loop(lambda s: s[4].any() & (s[0] < _MOST_STEPS), improve, first)[1]
+    return loops.while_loop(lambda s: s[4].any() & (s[0] < _MOST_STEPS), improve, first)[1]

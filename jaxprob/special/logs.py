@@ -15,6 +15,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxprob.core.derivatives import custom_jvp
+from jaxprob.core.strictness import lenient
 
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)
@@ -96,6 +97,7 @@ def log_ratio(a: Array, b: Array) -> Array:
 
 
 @log_ratio.defjvp
+@lenient
 def _log_ratio_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     (a, b), (da, db) = primals, tangents
     return log_ratio(a, b), da / a - db / b

@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core.arrays import is_below
+
 SHORT, _MANY = 8, 1000
 
 
 def _has_short_rows(x: Any) -> bool:
-    return isinstance(x, Array) and x.shape[-1] <= SHORT and x.size >= _MANY
+    return isinstance(x, Array) and is_below(x.shape[-1], SHORT + 1) and not is_below(x.size, _MANY)
 
 
 def _by_columns(combine: Callable[[Array, Array], Array], x: Array) -> Array:

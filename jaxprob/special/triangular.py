@@ -2,15 +2,18 @@
 
 A batch never goes to LAPACK as a whole. jaxlib shares it out over XLA's own threads and waits, so
 two such calls at once can wait for ever on a machine with few cores. Small matrices are quicker as
-element-wise code anyway, and large ones take turns.
+element-wise code anyway, and large ones take turns. Other devices get the batch as one call.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+
+from jaxprob.core.arrays import is_below
 
 Kernel = Callable[..., Array]
 
@@ -19,8 +22,13 @@ def _choose(unrolled: Kernel, lapack: Kernel, size: int, *arrays: Array) -> Arra
     batch = arrays[0].shape[:-2]
     if size <= (4 if math.prod(batch) == 1 else 10):
         return unrolled(*arrays)
-    if math.prod(batch) <= 1:
+    if is_below(math.prod(batch), 2):
         return lapack(*arrays)
+    return lax.platform_dependent(*arrays, cpu=functools.partial(_in_turns, lapack), default=lapack)
+
+
+def _in_turns(lapack: Kernel, *arrays: Array) -> Array:
+    batch = arrays[0].shape[:-2]
     results = lax.map(lambda one: lapack(*one), [x.reshape(-1, *x.shape[-2:]) for x in arrays])
     return results.reshape(batch + results.shape[1:])
 

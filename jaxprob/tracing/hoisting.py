@@ -16,7 +16,7 @@ COSTLY = (
     *("atan2", "cos", "exp", "expm1", "log", "log1p", "logistic", "pow", "sin", "tan", "tanh"),
     *("bessel_i0e", "bessel_i1e", "digamma", "erf", "erf_inv", "erfc", "igamma", "lgamma"),
     *("cholesky", "dot_general", "eigh", "lu", "qr", "svd", "triangular_solve"),
-    *("cumsum", "scan", "sort", "while"),
+    *("cond", "cumsum", "scan", "sort", "while"),
 )
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 T = TypeVar("T")
 
@@ -14,6 +14,7 @@ T = TypeVar("T")
 CALLS = {"jit": "jaxpr", "remat2": "jaxpr"} | dict.fromkeys(
     ["call", "closed_call", "eval_jaxpr"], "call_jaxpr"
 )
+_CONTROL = (*CALLS, "cond", "scan", "while")
 # With those that also carry a derivative rule, for a reader that needs only values.
 BODIES = CALLS | dict.fromkeys(["custom_jvp_call", "custom_vjp_call"], "call_jaxpr")
 
@@ -28,6 +29,25 @@ NEEDS_VALUES = (jax.errors.ConcretizationTypeError, jax.errors.JAXIndexError)
 
 def is_inexact(array: Any) -> bool:
     return bool(jnp.issubdtype(array.dtype, jnp.inexact))
+
+
+def name_of(equation: JaxprEqn) -> str:
+    """Of the primitive, or of the composite operation that newer JAX keeps whole, such as Ldexp."""
+    if equation.primitive.name != "call_hi_primitive":
+        return equation.primitive.name
+    return " ".join(type(operation).__name__ for operation in equation.params.values())
+
+
+def is_ref(variable: Any) -> bool:
+    return isinstance(variable.aval, jax.ref.AbstractRef)
+
+
+def touches_ref(equation: JaxprEqn) -> bool:
+    """Whether it makes, reads or writes a mutable array, itself or in a call, loop or branch."""
+    if any(map(is_ref, [*equation.invars, *equation.outvars])):
+        return True
+    bodies = jaxprs_in_params(equation.params) if equation.primitive.name in _CONTROL else ()
+    return any(touches_ref(inner) for body in bodies for inner in body.eqns)
 
 
 def bind(equation: JaxprEqn, values: Sequence[Any]) -> list[Any]:
@@ -80,7 +100,7 @@ def rewrite(code: Any, change: Callable[[JaxprEqn], JaxprEqn]) -> Any:
 
 def rewrite_inside(equation: JaxprEqn, change: Callable[[JaxprEqn], JaxprEqn]) -> JaxprEqn:
     """`rewrite`, for the body of a call, a loop or a branch. Other equations stay as they are."""
-    if equation.primitive.name not in (*CALLS, "cond", "scan", "while"):
+    if equation.primitive.name not in _CONTROL:
         return equation
     params = {name: rewrite(value, change) for name, value in equation.params.items()}
     is_same = _are_same(params.values(), equation.params.values())

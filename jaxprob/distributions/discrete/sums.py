@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import ndtr
 
+from jaxprob.core import loops
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.special.logs import expected_log, log_add, log_weighted_sum_exp
 
@@ -61,7 +62,7 @@ def apportion(total: Array, start: Array, gain: Callable[[Array], Array]) -> Arr
         best = jax.nn.one_hot(gain(counts).argmax(-1), counts.shape[-1], dtype=counts.dtype)
         return counts + best * (counts.sum(-1) < total)[..., None]
 
-    return jax.lax.fori_loop(0, start.shape[-1], add_one, start)
+    return loops.fori_loop(start.shape[-1], add_one, start)
 
 
 def log_sum_between(log_mass: LogMass, low: Array, high: Array) -> Array:
@@ -78,4 +79,4 @@ def log_sum_between(log_mass: LogMass, low: Array, high: Array) -> Array:
 
     longest = jnp.where(jnp.isfinite(high - low), high - low, 0).max(initial=0)
     start = jnp.zeros((), int), jnp.full_like(low, -jnp.inf)
-    return jax.lax.while_loop(lambda s: s[0] <= longest // _BLOCK, add_block, start)[1]
+    return loops.while_loop(lambda s: s[0] <= longest // _BLOCK, add_block, start)[1]

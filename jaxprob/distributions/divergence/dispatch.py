@@ -5,11 +5,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import Shape, is_traced
+from jaxprob.core.arrays import Shape, broadcast_shapes, is_traced
 from jaxprob.core.parameters import sum_over_last
+from jaxprob.core.strictness import lenient_inside
 from jaxprob.distributions import edges
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.combinators.masked import Masked
@@ -23,6 +23,7 @@ from jaxprob.distributions.special_case import SpecialCase
 from jaxprob.safe import exclude_unused
 
 
+@lenient_inside
 def kl_divergence(p: Distribution, q: Distribution) -> Array:
     """KL(p || q) = E_p[log p(X) - log q(X)], in nats, for each element of the broadcast batch.
 
@@ -39,7 +40,7 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
             f"p and q must have one event shape, not {p.event_shape} and {q.event_shape}."
         )
     try:
-        shape = np.broadcast_shapes(p.batch_shape, q.batch_shape)
+        shape = broadcast_shapes(p.batch_shape, q.batch_shape)
     except ValueError:
         raise ValueError(
             f"The batch shapes of p and q must broadcast: {p.batch_shape} and {q.batch_shape}."

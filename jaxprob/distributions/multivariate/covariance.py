@@ -3,10 +3,10 @@
 import math
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxprob import constraints
+from jaxprob.core.arrays import broadcast_shapes
 from jaxprob.core.parameters import Parameter, alternative
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.special import triangular
@@ -19,7 +19,7 @@ def times_vectors(matrix: Array, vectors: Array) -> Array:
 def solve_lower(factor: Array, vectors: Array) -> Array:
     """factor^-1 @ vectors. Vectors that share a factor are solved together, as one matrix."""
     size = vectors.shape[-1]
-    batch = np.broadcast_shapes(factor.shape[:-2], vectors.shape[:-1])
+    batch = broadcast_shapes(factor.shape[:-2], vectors.shape[:-1])
     padded = (1,) * (len(batch) + 2 - factor.ndim) + factor.shape[:-2]
     shared = [axis for axis, length in enumerate(padded) if length == 1]
     last = range(-len(shared), 0)

@@ -10,6 +10,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob.core.arrays import Shape
 from jaxprob.core.parameters import Parameter, parameter
+from jaxprob.core.strictness import lenient
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.multivariate.covariance import (
     gram,
@@ -45,6 +46,7 @@ class LowRankMultivariateNormal(Distribution):
         return self.cov_factor.shape[-2:-1]
 
     @property
+    @lenient
     def covariance_matrix(self) -> Array:
         identity = jnp.eye(self.event_shape[0], dtype=self.cov_diag.dtype)
         return gram(self.cov_factor) + self.cov_diag[..., None] * identity

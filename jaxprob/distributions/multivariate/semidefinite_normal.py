@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
+from jaxprob.core import loops
 from jaxprob.core.parameters import Parameter, alternative
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 
@@ -23,7 +23,7 @@ def _lower_factor(covariance_matrix: Array) -> Array:
         column = jnp.where(is_free & (jnp.arange(size) >= j), rest[..., j] / pivot, 0)
         return rest - column[..., :, None] * column[..., None, :], column
 
-    return jnp.moveaxis(jax.lax.scan(eliminate, covariance_matrix, jnp.arange(size))[1], 0, -1)
+    return jnp.moveaxis(loops.scan(eliminate, covariance_matrix, jnp.arange(size))[1], 0, -1)
 
 
 class SemidefiniteNormal(MultivariateNormal):

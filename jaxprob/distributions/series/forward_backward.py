@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
+from jaxprob.core import loops
 from jaxprob.core.derivatives import custom_jvp
 from jaxprob.distributions.series.scaled import Scaled
 from jaxprob.random import variates
@@ -30,7 +31,7 @@ def _forward(chain: Chain) -> tuple[Scaled, Scaled, Array]:
         joint, shift = _rescale(prior.times(evidence))
         return joint.expand(1).times(chain.transition).total(0), (prior, joint, shift)
 
-    return lax.scan(step, chain.initial, chain.evidence)[1]
+    return loops.scan(step, chain.initial, chain.evidence)[1]
 
 
 def _backward(chain: Chain) -> Scaled:
@@ -41,7 +42,7 @@ def _backward(chain: Chain) -> Scaled:
         return joint.expand(0).times(chain.transition).total(1), future
 
     certain = Scaled.of_probs(jnp.ones_like(chain.initial.scale))
-    return lax.scan(step, certain, chain.evidence, reverse=True)[1]
+    return loops.scan(step, certain, chain.evidence, reverse=True)[1]
 
 
 def _rescale(x: Scaled) -> tuple[Scaled, Array]:
@@ -118,5 +119,5 @@ def draw_states(chain: Chain, key: Array) -> Array:
         state = jnp.argmax(logits + perturbed)
         return into[state], state
 
-    states = lax.scan(step, jnp.zeros_like(into[0]), joints + noise, reverse=True)[1]
+    states = loops.scan(step, jnp.zeros_like(into[0]), joints + noise, reverse=True)[1]
     return jnp.where(joints[-1].max() > -jnp.inf, states, -1)

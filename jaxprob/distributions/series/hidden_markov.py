@@ -5,11 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.core.arrays import Shape
+from jaxprob.core.arrays import Shape, broadcast_shapes
 from jaxprob.core.inputs import as_count
 from jaxprob.distributions.combinators.broadcasting import map_over_batch, sample_batch
 from jaxprob.distributions.combinators.mixture import Mixture
@@ -92,7 +91,7 @@ class HiddenMarkov(Series):
 
     def _sample_states(self, y: Array, seen: Array, key: Array) -> Array:
         evidence = self._evidence(y, seen)
-        keys = jax.random.split(key, np.broadcast_shapes(self.batch_shape, evidence.shape[:-2]))
+        keys = jax.random.split(key, broadcast_shapes(self.batch_shape, evidence.shape[:-2]))
         return self._run(forward_backward.draw_states, evidence, keys)
 
     def _ahead(self, evidence: Array, steps: int) -> Mixture:

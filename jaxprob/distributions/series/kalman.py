@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxprob.core import loops
 from jaxprob.core.derivatives import as_if
 from jaxprob.distributions.series.square_roots import (
     solve_lower,
@@ -84,7 +85,7 @@ def run_filter(
         return ahead, Step(state, solve_lower(root, miss), root, gain, lower[size + states :])
 
     widened = jnp.pad(lax.stop_gradient(initial.factor), ((0, 0), (0, noise.factor.shape[1])))
-    return lax.scan(step, initial._replace(factor=widened), (y, seen, drifts))[1]
+    return loops.scan(step, initial._replace(factor=widened), (y, seen, drifts))[1]
 
 
 def log_likelihood(system: System, y: Array, seen: Array) -> Array:
@@ -120,7 +121,7 @@ def _by_links(steps: Step) -> tuple[Array, Array]:
         return (mean, triangularize(jnp.hstack([times(by_later, factor), by_noise]))), result
 
     identity = jnp.eye(states, dtype=steps.gain.dtype)
-    return lax.scan(step, (0 * identity[0], identity), steps, reverse=True)[1]
+    return loops.scan(step, (0 * identity[0], identity), steps, reverse=True)[1]
 
 
 def _by_adjoints(system: System, steps: Step, seen: Array) -> tuple[Array, Array]:
@@ -140,7 +141,7 @@ def _by_adjoints(system: System, steps: Step, seen: Array) -> tuple[Array, Array
         pull = times(white.T, now.surprise) + times(kept.T, pull)
         return (pull, times(white.T, white) + times(kept.T, stiffness, kept)), result
 
-    return lax.scan(step, (0 * identity[0], 0 * identity), (steps, seen), reverse=True)[1]
+    return loops.scan(step, (0 * identity[0], 0 * identity), (steps, seen), reverse=True)[1]
 
 
 def predicted(system: System, y: Array, seen: Array, steps: int) -> tuple[Array, Array]:
@@ -155,7 +156,7 @@ def predicted(system: System, y: Array, seen: Array, steps: int) -> tuple[Array,
 
 def draw_series(system: System, key: Array, length: int) -> Array:
     start, drifts, errors = _draw_noises(system, key, length)
-    _, states = lax.scan(lambda x, drift: (times(system.transition, x) + drift, x), start, drifts)
+    _, states = loops.scan(lambda x, drift: (times(system.transition, x) + drift, x), start, drifts)
     return times(states, system.view.T) + errors
 
 

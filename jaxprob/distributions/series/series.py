@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxprob.core.arrays import DType, is_traced, working_dtype
 from jaxprob.core.inputs import as_count, as_key
+from jaxprob.core.strictness import lenient_inside
 from jaxprob.distributions import edges, guards
 from jaxprob.distributions.distribution import Distribution
 
@@ -58,6 +59,7 @@ class Series(Distribution):
         """
         return self._given_series("_sample_states", y, as_key(key))
 
+    @lenient_inside
     def _given_series(self, formula: str, y: Any, *args: Any, options: tuple[int, ...] = ()) -> Any:
         dtype = edges.precision(self, y)
         y = guards.as_point(self, y, "y", dtype)

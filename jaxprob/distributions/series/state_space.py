@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.core.arrays import DType, Shape
+from jaxprob.core.arrays import DType, Shape, broadcast_shapes
 from jaxprob.core.inputs import as_count, as_floats
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.combinators.broadcasting import map_over_batch
@@ -126,7 +126,7 @@ class LinearGaussianSSM(Series):
         return SemidefiniteNormal.of(mean, covariance)
 
     def _sample_states(self, y: Array, seen: Array, key: Array) -> Array:
-        batch = np.broadcast_shapes(self.batch_shape, y.shape[: -len(self.event_shape)])
+        batch = broadcast_shapes(self.batch_shape, y.shape[: -len(self.event_shape)])
         return self._run(kalman.draw_states, y, seen, jax.random.split(key, batch))
 
     def _each_step(self) -> Distribution:

@@ -8,7 +8,8 @@ own backward pass is run with a mask beside each cotangent, of the elements that
 - `backward` runs a backward pass by those rules, through control flow.
 - `call` is the primitive that has JAX use that backward pass, at every order and under `vmap`.
 - `selecting` makes `max` and `min` select, where JAX has them multiply by 0 or 1.
-- `wrapper` turns a function of pytrees into that primitive.
+- `entry` runs a jaxpr, and turns to that primitive when it is differentiated.
+- `wrapper` turns a function of pytrees into a jaxpr.
 """
 
 from jaxprob.safe._exclude.wrapper import exclude_unused

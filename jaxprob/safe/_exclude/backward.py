@@ -9,11 +9,21 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from jaxprob.core.strictness import lenient
 from jaxprob.safe._exclude.reach import Tracked, constant, settle, with_rank
 from jaxprob.safe._exclude.rules import RULES, Rule, evaluate, makes_zeros, unknown
-from jaxprob.tracing.jaxprs import CALLS, NEEDS_VALUES, interpret, is_inexact, split_scan
+from jaxprob.tracing.jaxprs import (
+    CALLS,
+    NEEDS_VALUES,
+    interpret,
+    is_inexact,
+    is_ref,
+    name_of,
+    split_scan,
+)
 
 
+@lenient
 def run_pruned(pull_back: Callable[..., Any], cotangents: Sequence[Any]) -> list[Any]:
     """`pull_back(*cotangents)`, with nothing from the elements that the cotangents do not reach."""
     jaxpr = jax.make_jaxpr(pull_back)(*cotangents)
@@ -25,7 +35,9 @@ def _run(jaxpr: Any, inputs: Sequence[Tracked]) -> list[Tracked]:
 
 
 def _apply(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]:
-    name = equation.primitive.name
+    name = name_of(equation)
+    if any(map(is_ref, [*equation.invars, *equation.outvars])):  # as in a `custom_vjp`'s rule
+        return [Tracked(value, True) for value in evaluate(equation, operands)]
     if any(x.is_active for x in operands):
         return (_NESTED.get(name) or RULES.get(name, unknown))(equation, operands)
     values = evaluate(equation, operands)

@@ -15,11 +15,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Jaxpr, Primitive
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxprob.safe._exclude.backward import run_pruned
-from jaxprob.tracing.jaxprs import interpret, is_inexact, pick, replace
+from jaxprob.tracing.jaxprs import interpret, is_inexact, pick, replace, touches_ref
 
 Function = Callable[..., Sequence[Any]]
 
@@ -79,7 +79,9 @@ def _linearize(function: Function, varying: list[bool], args: Sequence[Any]) -> 
     return outputs, linear
 
 
-def _jvp(operands: Any, tangents: Any, *, definition: Function, shortcut: Any, arity: int) -> Any:
+def differentiate(
+    operands: Any, tangents: Any, *, definition: Function, shortcut: Any, arity: int
+) -> Any:
     args, varying = operands[:arity], [type(t) is not ad.Zero for t in tangents[:arity]]
     tangents = pick(varying, tangents[:arity])
     if not tangents:
@@ -89,7 +91,7 @@ def _jvp(operands: Any, tangents: Any, *, definition: Function, shortcut: Any, a
     jaxpr, residuals = open_jaxpr(linear, tangents)
     # As in plain JAX, an output that does not depend on the tangents has none.
     flags = [True] * len(tangents) + [False] * len(residuals)
-    moves = interpret(jaxpr, flags, lambda e, xs: [any(xs)] * len(e.outvars), lambda _: False)
+    moves = interpret(jaxpr, flags, _may_move, lambda _: False)
 
     def derivative(*both: Any) -> Any:
         return pick(moves, _linearize(definition, varying, both[:arity])[1](*both[arity:]))
@@ -103,6 +105,10 @@ def _jvp(operands: Any, tangents: Any, *, definition: Function, shortcut: Any, a
     return outputs, replace(
         replace(inexact, inexact, moves), list(map(_zero_tangent, outputs)), moved
     )
+
+
+def _may_move(equation: JaxprEqn, moving: list[bool]) -> list[bool]:
+    return [any(moving) or touches_ref(equation)] * len(equation.outvars)
 
 
 def _zero_tangent(value: Any) -> ad.Zero:
@@ -163,8 +169,10 @@ def _batch(
 
 
 _call.def_impl(_evaluate)
+# JAX asks for this just before compiling, if the body holds a composite operation such as `ldexp`.
+_call.to_lojax = _evaluate  # type: ignore[method-assign]
 _call.def_effectful_abstract_eval(_describe)
 mlir.register_lowering(_call, mlir.lower_fun(_evaluate, multiple_results=True))
-ad.primitive_jvps[_call] = _jvp
+ad.primitive_jvps[_call] = differentiate
 ad.primitive_transposes[_call] = _transpose
 batching.fancy_primitive_batchers[_call] = _batch

@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
+from jaxprob.core.arrays import broadcast_shapes
 from jaxprob.safe._exclude.reach import (
     Mask,
     Tracked,
@@ -65,7 +66,7 @@ def _selects(equation: JaxprEqn, operands: list[Tracked]) -> list[Tracked]:
     (value,), (which, *cases) = evaluate(equation, operands), operands
     if all(case.mask is True for case in cases):
         return [Tracked(value, True)]
-    shape = np.broadcast_shapes(np.shape(which.value), *(np.shape(case.mask) for case in cases))
+    shape = broadcast_shapes(np.shape(which.value), *(np.shape(case.mask) for case in cases))
     mask = lax.select_n(which.value, *(jnp.broadcast_to(case.mask, shape) for case in cases))
     return [Tracked(value, with_rank(mask, value.ndim))]
 
@@ -222,7 +223,7 @@ RULES = {
     **_table(
         {
             _mixes_vectors: "fft triangular_solve tridiagonal_solve",
-            _bends: "abs clamp fma integer_pow max min round sign square tanh",
+            _bends: "abs clamp fma integer_pow Ldexp max min round sign square tanh",
         }
     ),
 }

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
-from jax.extend.core import Jaxpr
 
 from jaxprob.core.arrays import is_traced
-from jaxprob.safe._exclude.call import as_function, call, open_jaxpr
-from jaxprob.safe._exclude.selecting import with_selections
+from jaxprob.safe._exclude.call import call, open_jaxpr
+from jaxprob.safe._exclude.entry import call_jaxpr
 from jaxprob.tracing.jaxprs import NEEDS_VALUES, pick, replace
 
 P = ParamSpec("P")
@@ -44,15 +43,10 @@ def exclude_unused(f: Callable[P, T]) -> Callable[P, T]:
         except NEEDS_VALUES:
             outputs = _call_on_values(flat)
         else:
-            outputs = call(definition_of(jaxpr), [*flat.tracers, *consts], jaxpr)
+            outputs = call_jaxpr(jaxpr, [*flat.tracers, *consts])
         return flat.result(outputs)
 
     return excluding
-
-
-def definition_of(jaxpr: Jaxpr) -> Callable[..., Any]:
-    """What is differentiated in place of a user's jaxpr."""
-    return as_function(with_selections(jaxpr))
 
 
 class _Flattened:
