@@ -77,6 +77,11 @@ class Bijector(Parametrised):
         before = self.event_ndim
         return before, self.codomain.event_ndim or before
 
+    @property
+    def _is_affine(self) -> bool:
+        """Whether each element of y is one element of x, scaled and shifted."""
+        return False
+
     def _forward_shape(self, shape: Shape) -> Shape:
         """The shape of f(x), leaving aside any broadcasting with parameters."""
         return shape

@@ -52,6 +52,10 @@ class Inverse(Bijector):
         before, after = self.bijector._event_ndims
         return after, before
 
+    @property
+    def _is_affine(self) -> bool:
+        return self.bijector._is_affine
+
     def _forward_shape(self, shape: Shape) -> Shape:
         return self.bijector._inverse_shape(shape)
 
@@ -110,6 +114,10 @@ class Chain(Bijector):
     def _event_ndims(self) -> tuple[int, int]:
         gained = sum(after - before for before, after in (b._event_ndims for b in self.bijectors))
         return self.event_ndim, self.event_ndim + gained
+
+    @property
+    def _is_affine(self) -> bool:
+        return all(step._is_affine for step in self.bijectors)
 
     def _absorbed_axes(self) -> tuple[int, ...]:
         ndim, absorbed = self.event_ndim, []

@@ -20,6 +20,8 @@ class Identity(Bijector):
     2.0
     """
 
+    _is_affine = True
+
     def forward_and_log_det(self, x: Any) -> tuple[Array, Array]:
         return x, jnp.zeros_like(x)
 
@@ -36,6 +38,8 @@ class Affine(Bijector):
 
     loc: Parameter = parameter(constraints.real, default=0.0)
     scale: Parameter = parameter(nonzero, default=1.0)
+
+    _is_affine = True
 
     def forward_and_log_det(self, x: Any) -> tuple[Array, Array]:
         return self.loc + self.scale * x, jnp.log(jnp.abs(self.scale))

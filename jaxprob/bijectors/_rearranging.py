@@ -22,6 +22,7 @@ class Permute(Bijector):
     permutation: Any = static()
 
     event_ndim = 1
+    _is_affine = True
 
     def __post_init__(self) -> None:
         order = as_shape(self.permutation, "Permute's permutation")
@@ -47,6 +48,8 @@ class Reshape(Bijector):
 
     forward_shape: Any = static()
     inverse_shape: Any = static()
+
+    _is_affine = True
 
     def __post_init__(self) -> None:
         for name in "forward_shape", "inverse_shape":

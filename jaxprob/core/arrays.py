@@ -1,5 +1,6 @@
 """Dtypes and devices."""
 
+import contextlib
 import numbers
 from typing import Any, TypeAlias, TypeVar
 
@@ -25,6 +26,11 @@ def is_traced(*trees: PyTree) -> bool:
 def is_inside_trace() -> bool:
     """Whether operations on concrete arrays are being staged, as they are under `jit`."""
     return is_traced(jax.device_put(0))
+
+
+def concretely(*operands: PyTree) -> contextlib.AbstractContextManager[None]:
+    """A context in which results stay concrete under `jit`, if these operands are."""
+    return contextlib.nullcontext() if is_traced(operands) else jax.ensure_compile_time_eval()
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

@@ -2,17 +2,16 @@
 
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxprob import constraints
 from jaxprob.constraints import Constraint
-from jaxprob.core.arrays import Shape
+from jaxprob.core.arrays import Shape, concretely
 from jaxprob.core.inputs import as_shape
 from jaxprob.core.parameters import Parametrised, any_over_last
-from jaxprob.distributions import edges, guards, tails
+from jaxprob.distributions import edges, guards, intervals, quadrature, tails
 
 
 class Distribution(Parametrised):
@@ -38,6 +37,9 @@ class Distribution(Parametrised):
 
     # The parameters that are the ends of the support, if the likelihood rises as they close in.
     _fitted_ends: ClassVar[tuple[str | None, str | None]] = (None, None)
+
+    # Real parameters of an event's shape, of which a gap leaves its own element unused.
+    _by_element: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, guarded: bool = True) -> None:
         super().__init_subclass__()
@@ -151,12 +153,12 @@ class Distribution(Parametrised):
         return tails.log_tail(self, x, "sf", opposite="cdf")
 
     def log_prob_between(self, low: Any, high: Any) -> Array:
-        """log P[low < X <= high], accurate in either tail. It is -inf if high <= low.
+        """log P[low < X <= high], accurate in either tail and however short. -inf if high <= low.
 
         >>> print(f"{jp.Exponential(1).log_prob_between(500, 501):.2f}")
         -500.46
         """
-        return tails.log_prob_between(self, low, high)
+        return intervals.log_prob_between(self, low, high)
 
     def icdf(self, q: Any) -> Array:
         """The smallest x with P[X <= x] >= q, as a float. It is NaN unless 0 <= q <= 1.
@@ -233,6 +235,33 @@ class Distribution(Parametrised):
         """The value of `tails.invert`, for which a family may know a quicker way than bisection."""
         return tails.bisect(self, log_q, upper)
 
+    @property
+    def _has_atoms(self) -> bool:
+        """Whether single points carry mass, as all do in a discrete family."""
+        return self.support._has_atoms
+
+    def _atoms(self) -> Array | None:
+        """Where those points are, if the family is not discrete. `atoms` gives the layout."""
+        return None
+
+    @property
+    def _is_piecewise(self) -> bool:
+        """Whether the cdf may jump or stall, so that neither it nor its inverse is smooth."""
+        parts = (part for part in self._parts() if isinstance(part, Distribution))
+        return self._has_atoms or any(part._is_piecewise for part in parts)
+
+    def _extremes(self, low: Array | float, high: Array | float) -> intervals.Extremes:
+        """Among the values from `low` to `high` that these parameters allow."""
+        return intervals.extremes(self, low, high)
+
+    def _quadrature(self, low: Array, high: Array) -> quadrature.Rule | None:
+        """For a family made of pieces, a rule over each one's part of this interval."""
+        return None
+
+    def _on_the_line(self) -> "Distribution":
+        """The same distribution, whose mean and variance are ordinary even if it draws angles."""
+        return self
+
     def _log_prob_of_unconstrained(self, z: Array) -> Array:
         """Optionally, `log_prob(support.bijector().forward(z))` without rounding that value.
 
@@ -259,7 +288,8 @@ class Distribution(Parametrised):
 
     def _is_valid_where(self, observed: Array) -> Array:
         """`_is_valid`, for the parameters that the observed elements depend on."""
-        return self._is_valid() | ~any_over_last(observed, len(self.event_shape))
+        own = {name: jnp.where(observed, getattr(self, name), 0) for name in self._by_element}
+        return self._with(**own)._is_valid() | ~any_over_last(observed, len(self.event_shape))
 
     def _defines(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Distribution, method)
@@ -269,8 +299,12 @@ class Distribution(Parametrised):
 
     def _with_batch_axis(self, axis: int) -> Self:
         """With a new batch axis of size 1, counted from the end of the batch shape."""
-        with jax.ensure_compile_time_eval():  # concrete bounds stay concrete, and can be checked
-            return self._map_parameters(lambda x, ndim: jnp.expand_dims(x, axis - ndim))
+
+        def expand(x: Array, ndim: int) -> Array:
+            with concretely(x):  # so that concrete bounds can still be checked
+                return jnp.expand_dims(x, axis - ndim)
+
+        return self._map_parameters(expand)
 
     def _draw_shape(self, shape: Shape) -> Shape:
         return shape + self.batch_shape + self.event_shape

@@ -42,6 +42,10 @@ def with_event_axes(flags: Array, ndim: int) -> Array:
     return flags.reshape(flags.shape + (1,) * ndim)
 
 
+def over_batch(d: "Distribution", x: Array) -> Array:
+    return jnp.broadcast_to(x, broadcast_shapes(x.shape, d.batch_shape))
+
+
 @lenient
 def find_outside(d: "Distribution", x: Array, gaps: Array | None = None) -> Array:
     """Which events of `x` lie outside the support. NaN is not known to, and gaps do not count."""
@@ -147,7 +151,7 @@ def tail(
 
 def quantile(formula: Formula, dtype: DType, upper: bool, d: "Distribution", q: Array) -> Array:
     valid, d, q = d._is_valid(), promote(d, dtype), q.astype(working_dtype(dtype))
-    low, high = d.support._bounds()
+    low, high = d._extremes(-jnp.inf, jnp.inf)
     at_zero, at_one = (high, low) if upper else (low, high)
     result = formula(d, jnp.where((q <= 0) | (q >= 1), 0.5, q))
     result = jnp.where(q == 0, at_zero, jnp.where(q == 1, at_one, result))

@@ -29,6 +29,9 @@ class SpecialCase(Distribution):
     def log_sf(self, x: Any) -> Array:
         return self._general.log_sf(x)
 
+    def log_prob_between(self, low: Any, high: Any) -> Array:
+        return self._general.log_prob_between(low, high)
+
     def mean(self) -> Array:
         return self._general.mean()
 

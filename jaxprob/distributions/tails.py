@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxprob.core.arrays import broadcast_shapes
 from jaxprob.core.derivatives import custom_jvp
-from jaxprob.distributions import edges
+from jaxprob.distributions import atoms, edges
+from jaxprob.distributions.edges import over_batch
 from jaxprob.special.bisection import first_float_where
-from jaxprob.special.logs import log, log1m, log1mexp, log_sub
+from jaxprob.special.logs import log, log1m, log1mexp
 from jaxprob.tracing.jaxprs import pick, replace
 
 if TYPE_CHECKING:
@@ -35,40 +35,58 @@ def log_tail(d: "Distribution", x: Array, tail: str, opposite: str) -> Array:
     return jnp.where(probability < 0.5, log(probability), complement)
 
 
-def log_prob_between(d: "Distribution", low: Array, high: Array) -> Array:
-    """Subtract within the smaller tail, where neither term is close to 1."""
-    ends = jnp.stack([_over_batch(d, low), _over_batch(d, high)])
-    (below_low, below_high), (above_low, above_high) = d.log_cdf(ends), d.log_sf(ends)
-    from_below = below_high < above_low
-    outer = jnp.where(from_below, below_high, above_low)
-    inner = jnp.where(from_below, below_low, above_high)
-    return jnp.where(high <= low, -jnp.inf, log_sub(outer, inner))
-
-
 def quantile(d: "Distribution", q: Array, upper: bool) -> Array:
     """Invert the cdf, or the sf if `upper`."""
-    if not d.support.is_discrete:  # the smaller tail has the more digits
-        return invert(d, jnp.log(jnp.where(q < 0.5, q, 1 - q)), (q < 0.5) == upper)
-    d, q = jax.lax.stop_gradient((d, _over_batch(d, q)))
+    q = over_batch(d, q)
+    if d.support.is_discrete:
+        return _discrete_quantile(*jax.lax.stop_gradient((d, q)), upper)
+    # The smaller tail has the more digits.
+    log_q, from_above = jnp.log(jnp.where(q < 0.5, q, 1 - q)), (q < 0.5) == upper
+    if not d._is_piecewise:
+        return invert(d, log_q, from_above)
+    x = _piecewise_quantile(*jax.lax.stop_gradient((d, q, log_q)), from_above)
+    return _with_slopes(d, log_q, from_above, x)
+
+
+def _rounding_of(q: Array) -> Array:
+    """How far a computed tail may be from q, where on paper it is exactly q."""
+    smaller = jnp.minimum(q, 1 - q)
+    return jnp.finfo(q.dtype).eps * smaller * (16 - 4 * jnp.log(smaller))
+
+
+def _discrete_quantile(d: "Distribution", q: Array, upper: bool) -> Array:
+    """A step that reaches q but for rounding counts, unless it is itself hardly more than that."""
+    slack = _rounding_of(q)
+    levels = jnp.stack([q, q + slack if upper else q - slack])
     # Not in logarithms, so that a step's own height maps back to that step.
-    return _whole(first_float_where(lambda x: d.sf(x) <= q if upper else d.cdf(x) >= q, q))
+    found = first_float_where(lambda x: d.sf(x) <= levels if upper else d.cdf(x) >= levels, levels)
+    strict, loose = _whole(found)
+    return jnp.where(d.log_prob(loose) > jnp.log(16 * slack), loose, strict)
+
+
+def _piecewise_quantile(d: "Distribution", q: Array, log_q: Array, upper: Array) -> Array:
+    """Likewise, q does not carry past an atom, or across a gap, by rounding alone."""
+    slack = jnp.log1p((_rounding_of(q) + jnp.finfo(q.dtype).eps * q) / jnp.exp(log_q))
+    strict, loose = bisect(d, jnp.stack([log_q, log_q + jnp.where(upper, slack, -slack)]), upper)
+    is_step = atoms.is_atom(d, loose) | (d.log_prob(loose / 2 + strict / 2) == -jnp.inf)
+    return jnp.where(is_step & jnp.isfinite(loose), loose, strict) + 0.0
 
 
 def invert(d: "Distribution", log_q: Array, upper: Array) -> Array:
     """The x at which the upper or the lower tail is q, even if q itself would underflow."""
-    log_q, upper = jnp.broadcast_arrays(_over_batch(d, log_q), upper)
+    log_q, upper = jnp.broadcast_arrays(over_batch(d, log_q), upper)
     fixed, target = jax.lax.stop_gradient((d, log_q))
     x = fixed._solve_tail(target, upper)
-    return _whole(x) if d.support.is_discrete else holding_the_tail(d, log_q, upper, x)
+    return _whole(x) if d.support.is_discrete else _with_slopes(d, log_q, upper, x)
+
+
+def _with_slopes(d: "Distribution", log_q: Array, upper: Array, x: Array) -> Array:
+    return atoms.moving_with_atoms(d, holding_the_tail(d, log_q, upper, x))
 
 
 def bisect(d: "Distribution", log_q: Array, upper: Array) -> Array:
     way = jnp.where(upper, -1, 1)
     return first_float_where(lambda x: way * d._either_tail(x, upper) >= way * log_q, log_q)
-
-
-def _over_batch(d: "Distribution", q: Array) -> Array:
-    return jnp.broadcast_to(q, broadcast_shapes(q.shape, d.batch_shape))
 
 
 def _whole(x: Array) -> Array:

@@ -12,6 +12,8 @@ from jaxprob.core.arrays import gathered, has_gaps, is_traced, to_device
 from jaxprob.core.host import array_module
 from jaxprob.core.inputs import as_data, as_flags, as_float, describe_first
 from jaxprob.core.pytree import Pytree
+from jaxprob.core.strictness import lenient
+from jaxprob.distributions.atoms import just_below
 from jaxprob.distributions.distribution import Distribution
 
 
@@ -34,13 +36,13 @@ class Censoring(Observation):
     left: Array | None
     right: Array | None
 
+    @lenient
     def log_prob(self, d: Distribution, value: Array) -> Array:
         total = d.marginal_log_prob(value, ~self._is_bound)
         if self.left is not None:
             total += d.log_cdf(jnp.where(self.left, value, jnp.inf))
         if self.right is not None:
-            before = jnp.ceil(value) - 1 if d.support.is_discrete else value
-            total += d.log_sf(jnp.where(self.right, before, -jnp.inf))
+            total += d.log_sf(jnp.where(self.right, just_below(d, value), -jnp.inf))
         return total
 
     @property

@@ -35,6 +35,20 @@ def log_gamma_half_step(x: Array) -> Array:
     return jnp.where(large, _log_gamma_step(jnp.where(large, x, _LARGE), 0.5), direct)
 
 
+def half_step_rise(x: Array, h: Array) -> Array:
+    """`log_gamma_half_step` at x + h less that at x, as a sum of each term's own difference."""
+    n = _first_large(x)
+    rise = jnp.zeros_like(x + h)
+    for j in range(n):  # the recurrence, up to where Stirling's series is exact
+        z = x + j
+        rise += jnp.log1p(h * (2 * z + h + 1) / (z * (z + 1)) / (2 * (z + h) + 1) ** 2) / 2
+    for i, coefficient in enumerate(_STIRLING):
+        power = 2 * i + 1
+        change = jnp.expm1(-power * jnp.log1p(h / (x + n))) * (1 / (x + n)) ** power
+        rise += (2.0**-power - 2) * coefficient * change
+    return rise
+
+
 def log_beta(a: Array, b: Array) -> Array:
     """log(Gamma(a) Gamma(b) / Gamma(a + b))."""
     least, most = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
@@ -91,6 +105,11 @@ def digamma_excess(a: Array) -> Array:
 def digamma(a: Array) -> Array:
     """For a > 0, where it is several times quicker than XLA's."""
     return digamma_excess(a) + jnp.log(a)
+
+
+def digamma_rise(a: Array, b: Array) -> Array:
+    """digamma(a + b) - digamma(a), which keeps its digits for a large a."""
+    return digamma_excess(a + b) - digamma_excess(a) + jnp.log1p(b / a)
 
 
 def gamma_entropy(a: Array) -> Array:

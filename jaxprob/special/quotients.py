@@ -32,6 +32,12 @@ def expm1_over(x: Array) -> Array:
     return by_series_near_zero(lambda x: jnp.expm1(x) / x, series, x)
 
 
+def expm1_remainder(x: Array) -> Array:
+    """exp(x) - 1 - x."""
+    series = [0.0, 0.0, *(1 / math.factorial(k) for k in range(2, TERMS))]
+    return by_series_near_zero(lambda x: jnp.expm1(x) - x, series, x, reach=0.25)
+
+
 def log1p_over(x: Array) -> Array:
     """log(1 + x) / x."""
     series = [(-1) ** k / (k + 1) for k in range(TERMS)]

@@ -39,3 +39,14 @@ def max_last(x: Array) -> Array:
 def shift_to_zero(x: Array) -> Array:
     """x less its largest element, which counts as a constant."""
     return x - max_last(jax.lax.stop_gradient(x))[..., None]
+
+
+def sum_after(x: Array) -> Array:
+    """For each element, the sum of those after it."""
+    later = jnp.cumsum(x[..., :0:-1], -1)[..., ::-1]
+    return jnp.concatenate([later, jnp.zeros_like(x[..., :1])], -1)
+
+
+def sum_of_others(x: Array) -> Array:
+    """The total less each element, without that subtraction, which cancels for a dominant one."""
+    return sum_after(x) + sum_after(x[..., ::-1])[..., ::-1]

@@ -96,3 +96,30 @@ def _gram_schmidt(factor: Array) -> Array:
         columns.append((factor * unit).sum(-1))
         factor = factor[..., 1:, :] - columns[-1][..., 1:, None] * unit
     return _as_lower(columns)
+
+
+def orthonormalize(rows: Array) -> tuple[Array, Array]:
+    """Orthonormal rows with the span of these independent ones, and the diagonal of their L."""
+    basis = _choose(_orthogonalize_twice, _householder_basis, rows.shape[-2], rows)
+    return basis[..., 1:], basis[..., 0]
+
+
+def _householder_basis(rows: Array) -> Array:
+    basis, upper = jnp.linalg.qr(rows.mT)
+    lengths = jnp.abs(jnp.diagonal(upper, axis1=-2, axis2=-1))
+    return jnp.concatenate([lengths[..., None], basis.mT], -1)
+
+
+def _orthogonalize_twice(rows: Array) -> Array:
+    """Gram and Schmidt's method. The second pass removes what rounding left of the first."""
+    basis, lengths = rows[..., :0, :], rows[..., :0, :1]
+    for j in range(rows.shape[-2]):
+        row = rows[..., j : j + 1, :]
+        for _ in range(2 if j else 0):
+            row -= ((row * basis).sum(-1, keepdims=True) * basis).sum(-2, keepdims=True)
+        length = jnp.sqrt((row**2).sum(-1, keepdims=True))
+        basis, lengths = (
+            jnp.concatenate([basis, row / length], -2),
+            jnp.concatenate([lengths, length], -2),
+        )
+    return jnp.concatenate([lengths, basis], -1)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,9 +9,10 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.constraints._intervals import Interval, extended_real
-from jaxprob.core.arrays import is_traced
+from jaxprob.core.arrays import concretely, is_traced
 from jaxprob.core.inputs import describe_first
 from jaxprob.core.parameters import Parameter, parameter
+from jaxprob.distributions import atoms
 from jaxprob.distributions.distribution import Distribution, require_scalar_distribution
 
 
@@ -32,11 +32,12 @@ class WithBounds(Distribution):
     def _ends(self) -> tuple[Any, Any]:
         """The least and the greatest value: the bounds, or the base's where those are tighter."""
         low, high = self.base.support._bounds()
-        with jax.ensure_compile_time_eval():
-            if self.low is not None:
+        if self.low is not None:
+            with concretely(self.low, low):
                 bound = jnp.ceil(self.low) if self.base.support.is_discrete else self.low
                 low = jnp.where(bound > low, bound, low)
-            if self.high is not None:
+        if self.high is not None:
+            with concretely(self.high, high):
                 bound = jnp.floor(self.high) if self.base.support.is_discrete else self.high
                 high = jnp.where(bound < high, bound, high)
         return low, high
@@ -47,11 +48,11 @@ class WithBounds(Distribution):
 
     def _just_below(self, bound: Any) -> Any:
         """The x for which P[X > x] is P[X >= bound]."""
-        return bound - 1 if self.base.support.is_discrete else bound
+        return atoms.just_below(self.base, bound)
 
     def _has_room(self) -> Any:
-        with jax.ensure_compile_time_eval():
-            low, high = self._ends()
+        low, high = self._ends()
+        with concretely(low, high):
             return jnp.asarray(low <= high if self.base.support.is_discrete else low < high)
 
     def _is_valid(self) -> Array:

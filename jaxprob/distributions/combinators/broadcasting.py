@@ -24,9 +24,9 @@ def map_over_batch(f: Callable[..., Any], ndims: Any, *args: Any) -> Any:
     def over(rank: int, *leaves: Array) -> Any:
         if rank == 0:
             return f(*jax.tree.unflatten(tree, leaves))
-        size = next((len(x) for x in leaves if len(x) != 1), 1)
-        axes = [0 if len(x) == size else None for x in leaves]
-        leaves = tuple(x if len(x) == size else x[0] for x in leaves)
+        size = next((x.shape[0] for x in leaves if x.shape[0] != 1), 1)
+        axes = [0 if x.shape[0] == size else None for x in leaves]
+        leaves = tuple(x if x.shape[0] == size else x[0] for x in leaves)
         return jax.vmap(lambda *leaves: over(rank - 1, *leaves), axes)(*leaves)
 
     return over(rank, *(jnp.array(x, ndmin=rank + n) for x, n in zip(leaves, own, strict=True)))

@@ -9,8 +9,10 @@ from jaxprob import constraints
 from jaxprob.constraints._intervals import (
     IntervalWithAtoms,
 )
+from jaxprob.distributions import atoms
 from jaxprob.distributions.combinators.bounded import WithBounds
 from jaxprob.distributions.combinators.broadcasting import sample_batch
+from jaxprob.distributions.intervals import Extremes
 
 
 class Censored(WithBounds):
@@ -47,8 +49,33 @@ class Censored(WithBounds):
     def log_sf(self, x: Any) -> Array:
         return self.base.log_sf(x)
 
+    def log_prob_between(self, low: Any, high: Any) -> Array:
+        least, most = self._ends()
+        start, stop = jnp.where(low < least, -jnp.inf, low), jnp.where(high >= most, jnp.inf, high)
+        return jnp.where(
+            (high < least) | (low >= most), -jnp.inf, self.base.log_prob_between(start, stop)
+        )
+
     def icdf(self, q: Any) -> Array:
         return jnp.clip(self.base.icdf(q), *self._ends())
 
     def isf(self, q: Any) -> Array:
         return jnp.clip(self.base.isf(q), *self._ends())
+
+    def _atoms(self) -> Array | None:
+        if self.base.support.is_discrete:
+            return None
+        ends = zip(self._ends(), self.base.support._bounds(), (self.low, self.high), strict=True)
+        own = (
+            jnp.where(end == limit, jnp.nan, end)[..., None]
+            for end, limit, given in ends
+            if given is not None
+        )
+        return atoms.join([*own, self.base._atoms()])
+
+    def _extremes(self, low: Array | float, high: Array | float) -> Extremes:
+        first, last = self._ends()
+        start, stop = jnp.where(low <= first, -jnp.inf, low), jnp.where(high >= last, jnp.inf, high)
+        least, most = self.base._extremes(start, stop)
+        clipped = Extremes(jnp.clip(least, first, last), jnp.clip(most, first, last))
+        return clipped.only_where(least <= most).within(low, high)

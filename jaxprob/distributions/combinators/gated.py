@@ -9,13 +9,16 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.constraints._intervals import IntervalWithAtoms, extended_real
+from jaxprob.core.arrays import concretely
 from jaxprob.core.parameters import Parameter, alternative
-from jaxprob.distributions import tails
+from jaxprob.distributions import atoms
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.discrete.bernoulli import Bernoulli
 from jaxprob.distributions.distribution import Distribution, require_scalar_distribution
+from jaxprob.distributions.edges import over_batch
+from jaxprob.distributions.intervals import Extremes
 from jaxprob.distributions.tails import WithLogTail
-from jaxprob.special.logs import log1mexp
+from jaxprob.special.logs import log1mexp, log_add
 
 
 def _as_coin(**given: Array) -> Bernoulli:
@@ -41,7 +44,7 @@ class WithGate(WithLogTail, Distribution):
             WholeBetween.of if self.base.support.is_discrete else IntervalWithAtoms.closed_between
         )
         low, high = self.base.support._bounds()
-        with jax.ensure_compile_time_eval():
+        with concretely(low, high):
             return make(jnp.minimum(low, 0), jnp.maximum(high, 0))
 
     def log_prob(self, x: Any) -> Array:
@@ -55,18 +58,41 @@ class WithGate(WithLogTail, Distribution):
             is_zero, 0, sample_batch(self._rest(), base_key, shape, self.batch_shape)[0]
         )
 
-    def icdf(self, q: Any) -> Array:
-        return _still_at_zero(tails.quantile(self, q, False))
-
-    def isf(self, q: Any) -> Array:
-        return _still_at_zero(tails.quantile(self, q, True))
+    def log_prob_between(self, low: Any, high: Any) -> Array:
+        """The sum of what lies below 0, on it and above it."""
+        low, high = over_batch(self, low), over_batch(self, high)
+        before = atoms.just_below(self.base, self._zero)
+        starts = jnp.stack([low, jnp.where(low > 0, low, 0)])
+        stops = jnp.stack([jnp.where(high < 0, high, before), high])
+        below, above = self.base.log_prob_between(starts, stops)
+        at_zero = jnp.where((low < 0) & (high >= 0), self._log_zero(), -jnp.inf)
+        return log_add(at_zero, self._log_weight() + log_add(below, above))
 
     def mean(self) -> Array:
-        return jnp.exp(self._log_weight()) * self.base.mean()
+        return jnp.exp(self._log_weight()) * self.base._on_the_line().mean()
 
     def variance(self) -> Array:
-        spread = self.base.variance() - jnp.expm1(self._log_weight()) * self.base.mean() ** 2
+        base = self.base._on_the_line()
+        spread = base.variance() - jnp.expm1(self._log_weight()) * base.mean() ** 2
         return jnp.exp(self._log_weight()) * spread
+
+    def _atoms(self) -> Array | None:
+        if self.base.support.is_discrete:
+            return None
+        return atoms.join([self._zero[None], self.base._atoms()])
+
+    def _extremes(self, low: Array | float, high: Array | float) -> Extremes:
+        rest = self._rest()._extremes(low, high).only_where(self._log_weight() > -jnp.inf)
+        zero = (
+            Extremes(self._zero, self._zero)
+            .within(low, high)
+            .only_where(self._log_zero() > -jnp.inf)
+        )
+        return Extremes(jnp.minimum(rest.least, zero.least), jnp.maximum(rest.most, zero.most))
+
+    @property
+    def _zero(self) -> Array:
+        return jnp.zeros((), self._dtype)
 
     @property
     def _coin(self) -> Bernoulli:
@@ -88,8 +114,3 @@ class WithGate(WithLogTail, Distribution):
 
     def _check_structure(self) -> None:
         require_scalar_distribution(self.base, f"{type(self).__name__}'s base")
-
-
-def _still_at_zero(x: Array) -> Array:
-    """A quantile inside the mass at 0 does not move with the parameters."""
-    return jnp.where(x == 0, 0, x)

@@ -63,6 +63,16 @@ class Independent(Distribution):
         return sum_over_last(self.base.entropy(), self.ndims)
 
     @property
+    def _has_atoms(self) -> bool:
+        return self.base._has_atoms
+
+    def _atoms(self) -> Array | None:
+        return self.base._atoms()
+
+    def _on_the_line(self) -> Distribution:
+        return self._with(base=self.base._on_the_line())
+
+    @property
     def _gap_ndim(self) -> int:
         return self.base._gap_ndim
 

@@ -12,6 +12,8 @@ from jaxprob.core.parameters import Parameter, alternative
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.distributions.edges import with_event_axes
+from jaxprob.distributions.intervals import Extremes
+from jaxprob.distributions.quadrature import Rule
 from jaxprob.safe import exclude_unused
 
 
@@ -69,6 +71,9 @@ class Masked(Distribution):
     def log_sf(self, x: Any) -> Array:
         return self.base.log_sf(x)
 
+    def log_prob_between(self, low: Any, high: Any) -> Array:
+        return self.base.log_prob_between(low, high)
+
     def icdf(self, q: Any) -> Array:
         return self.base.icdf(q)
 
@@ -91,6 +96,22 @@ class Masked(Distribution):
         return exclude_unused(lambda: jnp.where(self.mask, getattr(self.base, method)(*args), 0))()
 
     @property
+    def _has_atoms(self) -> bool:
+        return self.base._has_atoms
+
+    def _atoms(self) -> Array | None:
+        return self.base._atoms()
+
+    def _extremes(self, low: Array | float, high: Array | float) -> Extremes:
+        return self.base._extremes(low, high)
+
+    def _quadrature(self, low: Array, high: Array) -> Rule | None:
+        return self.base._quadrature(low, high)
+
+    def _on_the_line(self) -> Distribution:
+        return self._with(base=self.base._on_the_line())
+
+    @property
     def _gap_ndim(self) -> int:
         return self.base._gap_ndim
 
@@ -101,3 +122,6 @@ class Masked(Distribution):
 
     def _is_valid(self) -> Array:
         return self.base._is_valid() | ~self.mask
+
+    def _is_valid_where(self, observed: Array) -> Array:
+        return self.base._is_valid_where(observed) | ~self.mask

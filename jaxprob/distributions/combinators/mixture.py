@@ -5,15 +5,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxprob import constraints
 from jaxprob.constraints._discrete import WholeBetween
-from jaxprob.constraints._intervals import Interval
+from jaxprob.constraints._intervals import Interval, IntervalWithAtoms
 from jaxprob.core.arrays import Shape
+from jaxprob.core.parameters import all_over_last, any_over_last
+from jaxprob.distributions import atoms, quadrature
 from jaxprob.distributions.combinators.broadcasting import sample_batch
+from jaxprob.distributions.combinators.truncated import rule_between
 from jaxprob.distributions.discrete.categorical import Categorical
 from jaxprob.distributions.distribution import Distribution, require_distribution
+from jaxprob.distributions.edges import over_batch
+from jaxprob.distributions.intervals import Extremes
+from jaxprob.distributions.quadrature import Rule
 from jaxprob.special.logs import log1mexp
 
 
@@ -22,7 +29,8 @@ class Mixture(Distribution):
 
     `weights` is a `Categorical` over n classes. `components` is one distribution whose last batch
     axis has length n, or a list of n distributions with the same event shape, whose supports may
-    differ. The remaining batch shapes broadcast. Draws carry no gradient for the weights.
+    differ. The remaining batch shapes broadcast. Draws carry no gradient for the weights. Where a
+    component has a point mass, `log_prob` is the mass there, to which no density is added.
 
     >>> d = jp.Mixture(jp.Categorical(probs=[3, 1]), jp.Normal([0, 4], 1))
     >>> print(d.mean(), d.variance())
@@ -33,6 +41,7 @@ class Mixture(Distribution):
     components: Distribution | Sequence[Distribution]
 
     reparameterized = False
+    _is_piecewise = True
 
     def __post_init__(self) -> None:
         if isinstance(self.components, Sequence):
@@ -43,7 +52,8 @@ class Mixture(Distribution):
     def support(self) -> constraints.Constraint:
         """The components' support if they share it, or else an interval that holds them all."""
         first, *others = (part.support for part in self._components())
-        if all(first._is_same_as(other) for other in (first, *others)):
+        is_mixed = self._has_atoms and not first.is_discrete
+        if not is_mixed and all(first._is_same_as(other) for other in (first, *others)):
             return first
         if first.is_discrete and not jax.tree.leaves((first, others)):
             lows, highs = zip(*(support._bounds() for support in (first, *others)), strict=True)
@@ -59,17 +69,19 @@ class Mixture(Distribution):
         low, high = bound(0).min(-1 - ndim), bound(1).max(-1 - ndim)
         if first.is_discrete:
             return WholeBetween._unchecked(low=low, high=high)
-        return Interval._unchecked(closed=True, low=low, high=high)
+        return (IntervalWithAtoms if is_mixed else Interval)._unchecked(
+            closed=True, low=low, high=high
+        )
 
     @property
     def event_shape(self) -> Shape:
         return self._components()[0].event_shape
 
     def log_prob(self, x: Any) -> Array:
-        return self._log_average("log_prob", x)
+        return self.weights._log_average(self._log_probs(x))
 
     def marginal_log_prob(self, x: Any, observed: Any) -> Array:
-        return self._log_average("marginal_log_prob", x, observed)
+        return self.weights._log_average(self._log_probs(x, observed))
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         keys = iter(jax.random.split(key, 1 + len(self._components())))
@@ -86,13 +98,18 @@ class Mixture(Distribution):
     def log_sf(self, x: Any) -> Array:
         return self._log_tail("log_sf", "log_cdf", x)
 
+    def log_prob_between(self, low: Any, high: Any) -> Array:
+        return self._log_average("log_prob_between", low, high)
+
     def mean(self) -> Array:
-        return self._average(self._stack(lambda part: part.mean(), len(self.event_shape)))
+        return self._average(
+            self._stack(lambda part: part._on_the_line().mean(), len(self.event_shape))
+        )
 
     def variance(self) -> Array:
         ndim = len(self.event_shape)
-        means = self._stack(lambda part: part.mean(), ndim)
-        spreads = self._stack(lambda part: part.variance(), ndim)
+        means = self._stack(lambda part: part._on_the_line().mean(), ndim)
+        spreads = self._stack(lambda part: part._on_the_line().variance(), ndim)
         gaps = means - jnp.expand_dims(self.mean(), -1 - ndim)
         unbounded = jnp.isinf(self._average(spreads, keepdims=True))  # the gaps may then be NaN
         return self._average(spreads + jnp.where(unbounded, 0, gaps) ** 2)
@@ -100,6 +117,46 @@ class Mixture(Distribution):
     @property
     def _gap_ndim(self) -> int:
         return max(part._gap_ndim for part in self._components())
+
+    def _is_valid_where(self, observed: Array) -> Array:
+        components = self._each(lambda part, seen: part._is_valid_where(seen), observed)
+        unused = ~any_over_last(observed, len(self.event_shape))
+        return all_over_last(components, 1) & (self.weights._is_valid() | unused)
+
+    @property
+    def _has_atoms(self) -> bool:
+        return any(part._has_atoms for part in self._components())
+
+    def _atoms(self) -> Array | None:
+        places = atoms.join(part._atoms() for part in self._components())
+        if places is None or not isinstance(self.components, Distribution):
+            return places
+        places = jnp.broadcast_to(places, self.components._draw_shape(()) + places.shape[-1:])
+        places = jnp.moveaxis(places, len(self.components.batch_shape) - 1, -1)
+        return places.reshape(*places.shape[:-2], -1)
+
+    def _extremes(self, low: Array | float, high: Array | float) -> Extremes:
+        def of_part(part: Distribution, low: Array, high: Array) -> Array:
+            ends = (over_batch(part, end) for end in part._extremes(low, high))
+            return jnp.stack(jnp.broadcast_arrays(*ends))
+
+        bounds = jnp.broadcast_arrays(*(over_batch(self, jnp.asarray(x)) for x in (low, high)))
+        least, most = self._each(of_part, *bounds)
+        return Extremes(least, most).only_where(self.weights.logits > -jnp.inf).over_last()
+
+    def _quadrature(self, low: Array, high: Array) -> Rule:
+        """Each component has its own rule, so that none has to leap from peak to peak."""
+        low, high = jnp.broadcast_arrays(over_batch(self, low), high)
+        logits = self.weights.logits
+        if not isinstance(self.components, Distribution):
+            rules = enumerate(rule_between(part, low, high) for part in self.components)
+            return quadrature.join(
+                r._replace(log_weights=r.log_weights + logits[..., k]) for k, r in rules
+            )
+        rule = rule_between(self.components, low[..., None], high[..., None])
+        by_class = (jnp.moveaxis(x, -1, 0) for x in (rule.points, rule.log_weights + logits))
+        points, log_weights = (x.reshape(-1, *x.shape[2:]) for x in by_class)
+        return Rule(points, log_weights, np.tile(rule.signs, self.weights._num_classes))
 
     def _components(self) -> Sequence[Distribution]:
         return (self.components,) if isinstance(self.components, Distribution) else self.components
@@ -115,10 +172,24 @@ class Mixture(Distribution):
         index = chosen.reshape(chosen.shape + (1,) * (1 + ndim))
         return jnp.take_along_axis(stacked, index, -1 - ndim).squeeze(-1 - ndim)
 
-    def _log_average(self, method: str, *points: Array) -> Array:
+    def _each(self, f: Callable[..., Array], *points: Array) -> Array:
+        """`f(component, *points)`, with the components on the last axis."""
         if isinstance(self.components, Distribution):
             points = tuple(jnp.expand_dims(x, -1 - len(self.event_shape)) for x in points)
-        return self.weights._log_average(self._stack(lambda part: getattr(part, method)(*points)))
+        return self._stack(lambda part: f(part, *points))
+
+    def _log_probs(self, x: Array, *observed: Array) -> Array:
+        """Each component's, on one measure: no density counts where another has a mass."""
+        method = "marginal_log_prob" if observed else "log_prob"
+        log_probs = self._each(lambda part, *points: getattr(part, method)(*points), x, *observed)
+        if self._components()[0].support.is_discrete or not self._has_atoms:
+            return log_probs
+        return atoms.prevailing(log_probs, self._each(atoms.count_atoms, x, *observed))
+
+    def _log_average(self, method: str, *points: Array) -> Array:
+        return self.weights._log_average(
+            self._each(lambda part, *x: getattr(part, method)(*x), *points)
+        )
 
     def _log_tail(self, tail: str, opposite: str, x: Array) -> Array:
         """Near 1, a tail's logarithm is accurate only as the complement of the other tail."""
@@ -163,10 +234,8 @@ class Mixture(Distribution):
 
 
 def _share_a_measure(a: Distribution, b: Distribution) -> bool:
-    """Whether their densities can be added: both are masses, or both are per unit volume."""
-    alike = a.support.is_discrete == b.support.is_discrete and all(
-        d.support.is_discrete or not d.support._has_atoms for d in (a, b)
-    )
+    """Whether their densities can be added: both are over whole numbers, or both over a volume."""
+    alike = a.support.is_discrete == b.support.is_discrete
     comparable = a.support._is_same_as(b.support) or (
         a.support._has_volume and b.support._has_volume
     )

@@ -61,5 +61,5 @@ class Ordered(Distribution):
     def _check_structure(self) -> None:
         require_distribution(self.base, "Ordered's base")
         as_count(self.size, "Ordered's size")
-        if self.base.event_shape != () or self.base.support._has_atoms:
+        if self.base.event_shape != () or self.base._has_atoms:
             raise ValueError(f"Ordered's base must draw continuous scalars: {self.base!r:.80}.")

@@ -8,21 +8,27 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.bijectors import Affine, Bijector
+from jaxprob.bijectors import Bijector
 from jaxprob.bijectors._composition import require_bijector
 from jaxprob.constraints._image import image
+from jaxprob.constraints._intervals import Interval, IntervalWithAtoms
 from jaxprob.core.arrays import Shape, is_traced
-from jaxprob.core.parameters import sum_over_last
+from jaxprob.core.parameters import all_over_last, sum_over_last
+from jaxprob.distributions import atoms, intervals
+from jaxprob.distributions.combinators import preimages
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.distribution import Distribution, require_distribution
+from jaxprob.distributions.intervals import Extremes
+from jaxprob.distributions.quadrature import Rule
 
 
 class Transformed(Distribution):
     """The distribution of y = f(x) for x from `base`: p(y) = p_base(x) / |det df/dx|.
 
-    The base must be continuous. The batch shapes of the two broadcast, and each batch element gets
-    its own draw. A bijector of vectors takes the last batch axis of a scalar base as its event.
+    The base must not be discrete. A point mass in it is moved, and keeps its mass. The batch shapes
+    of the two broadcast, and each batch element gets its own draw. A bijector of vectors takes the
+    last batch axis of a scalar base as its event.
 
     >>> d = jp.Transformed(jp.Exponential(1), jp.bijectors.Affine(2, -1))
     >>> print(d.log_prob([1, 3]))
@@ -34,7 +40,10 @@ class Transformed(Distribution):
 
     @property
     def support(self) -> constraints.Constraint:
-        return image(self.base.support, self.bijector)
+        reached = image(self.base.support, self.bijector)
+        if self.base.support._has_atoms:
+            return IntervalWithAtoms.closed_between(*reached._bounds())
+        return reached
 
     @property
     def event_shape(self) -> Shape:
@@ -45,13 +54,13 @@ class Transformed(Distribution):
         return self.base.reparameterized
 
     def log_prob(self, x: Any) -> Array:
-        source, log_det = self.bijector.inverse_and_log_det(x)
+        source, log_det = preimages.of_value(self, x)
         return self._joint_base().log_prob(source) + self._per_event(log_det)
 
     def marginal_log_prob(self, x: Any, observed: Any) -> Array:
         if self.bijector.event_ndim > 0:
             return self.log_prob(x)
-        source, log_det = self.bijector.inverse_and_log_det(x)
+        source, log_det = preimages.of_value(self, x)
         log_det = self._per_event(jnp.where(observed, log_det, 0))
         return self.base.marginal_log_prob(source, observed) + log_det
 
@@ -61,13 +70,25 @@ class Transformed(Distribution):
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
         source, log_prob = sample_batch(self._joint_base(), key, shape, self.batch_shape)
         x, log_det = self.bijector.forward_and_log_det(source)
+        if self._has_atoms:
+            on_atom = all_over_last(atoms.is_atom(self.base, source), self.bijector.event_ndim)
+            log_det = jnp.where(on_atom, 0, log_det)
         return x, log_prob - self._per_event(log_det)
 
     def log_cdf(self, x: Any) -> Array:
-        return self._either_way(self.base.log_cdf, self.base.log_sf, self.bijector.inverse(x))
+        return self._either_way(
+            self.base.log_cdf, self.base.log_sf, preimages.of_threshold(self, x)
+        )
 
     def log_sf(self, x: Any) -> Array:
-        return self._either_way(self.base.log_sf, self.base.log_cdf, self.bijector.inverse(x))
+        return self._either_way(
+            self.base.log_sf, self.base.log_cdf, preimages.of_threshold(self, x)
+        )
+
+    def log_prob_between(self, low: Any, high: Any) -> Array:
+        if not self._is_piecewise:  # on this side, where a short interval has kept its width
+            return intervals.log_prob_between(self, low, high)
+        return self.base.log_prob_between(*preimages.of_interval(self, low, high))
 
     def icdf(self, q: Any) -> Array:
         return self.bijector.forward(self._either_way(self.base.icdf, self.base.isf, q))
@@ -76,33 +97,67 @@ class Transformed(Distribution):
         return self.bijector.forward(self._either_way(self.base.isf, self.base.icdf, q))
 
     def mean(self) -> Array:
-        return self._affine("mean").forward(self.base.mean())
+        return self._affine("mean").forward(self.base._on_the_line().mean())
 
     def variance(self) -> Array:
-        return self._affine("variance").scale ** 2 * self.base.variance()
+        forward, spread = self._affine("variance").forward, self.base._on_the_line().variance()
+        _, linear = jax.linearize(forward, jnp.zeros_like(spread))
+        return linear(jnp.ones_like(spread)) * linear(spread)
 
     def mode(self) -> Array:
         return self._affine("mode").forward(self.base.mode())
 
     def entropy(self) -> Array:
-        anywhere = jnp.zeros(self.event_shape, self._dtype)
-        log_det = self._affine("entropy").forward_and_log_det(anywhere)[1]
-        return self.base.entropy() + self._per_event(log_det)
+        base, bijector = self._joint_base(), self._affine("entropy")
+        if self._has_atoms:  # of which only a single point has an entropy, and no scale changes it
+            return base.entropy()
+        log_det = bijector.forward_and_log_det(jnp.zeros(base.event_shape, self._dtype))[1]
+        return base.entropy() + self._per_event(log_det)
+
+    @property
+    def _has_atoms(self) -> bool:
+        return self.base._has_atoms
+
+    def _atoms(self) -> Array | None:
+        places = self.base._atoms()
+        return None if places is None else preimages.move_atoms(self, places)
+
+    def _extremes(self, low: Array | float, high: Array | float) -> Extremes:
+        if not self._is_piecewise:
+            return super()._extremes(low, high)
+        least, most = self.base._extremes(*preimages.of_closed_interval(self, low, high))
+        reached = image(Interval.closed_between(least, most), self.bijector)
+        return Extremes(*reached._bounds()).only_where(least <= most).within(low, high)
+
+    def _quadrature(self, low: Array, high: Array) -> Rule | None:
+        if not self._is_piecewise:
+            return None
+        rule = self.base._quadrature(*preimages.of_closed_interval(self, low, high))
+        return rule and rule._replace(points=self.bijector.forward(rule.points))
+
+    def _is_valid_where(self, observed: Array) -> Array:
+        if self.bijector.event_ndim > 0:
+            return super()._is_valid_where(observed)
+        moves = jax.lax.stop_gradient(self.bijector)._is_valid() | ~observed
+        return self.base._is_valid_where(observed) & all_over_last(moves, len(self.event_shape))
 
     @property
     def _gap_ndim(self) -> int:
         return len(self.event_shape) if self.bijector.event_ndim > 0 else self.base._gap_ndim
 
-    def _affine(self, statistic: str) -> Affine:
-        if not isinstance(self.bijector, Affine):
-            raise self._lacks(f"{statistic}, unless its bijector is Affine")
+    def _affine(self, statistic: str) -> Bijector:
+        if not self.bijector._is_affine:
+            raise self._lacks(f"{statistic}, unless its bijector is Affine or a chain of such")
         return self.bijector
 
     def _either_way(self, if_increasing: Any, if_decreasing: Any, x: Array) -> Array:
+        return jnp.where(self._falls(), if_decreasing(x), if_increasing(x))
+
+    def _falls(self) -> Array:
         fixed = jax.lax.stop_gradient(self)
-        point = fixed.base.support._some_member(jnp.zeros((), x.dtype))
+        point = fixed.base.support._some_member(jnp.zeros((), self._dtype))
         _, slope = jax.jvp(fixed.bijector.forward, (point,), (jnp.ones_like(point),))
-        return jnp.where(jnp.signbit(slope), if_decreasing(x), if_increasing(x))
+        return jnp.signbit(slope)
 
     def _joint_base(self) -> Distribution:
         ndims = self._absorbed_axes()[0]
@@ -119,7 +174,7 @@ class Transformed(Distribution):
         require_distribution(self.base, "Transformed's base")
         require_bijector(self.bijector, "Transformed's bijector")
         support, (from_base, from_bijector) = self.base.support, self._absorbed_axes()
-        if support._has_atoms:
+        if support.is_discrete or (support._has_atoms and self.bijector.event_ndim > 0):
             raise ValueError(f"Transformed's base must be continuous, but a draw is {support}.")
         if from_base > len(self.base.batch_shape):
             raise ValueError(

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.distributions import atoms
 from jaxprob.distributions.combinators.gated import WithGate
 from jaxprob.special.logs import (
     log_add,
@@ -21,9 +22,9 @@ class ZeroInflated(WithGate):
     """
 
     def _log_zero(self) -> Array:
-        if not self.base.support.is_discrete:
+        if not self.base._has_atoms:
             return super()._log_zero()
-        own = self.base.log_prob(jnp.zeros((), self._dtype))
+        own = atoms.log_mass_at(self.base, self._zero)
         if "gate_logits" in self._given():
             return log_add(super()._log_zero(), self._log_weight() + own)
         own, gate = jnp.broadcast_arrays(own, self.gate)

@@ -36,17 +36,16 @@ class ContinuousBernoulli(WithLogTail, WithChance):
         return tails.invert(self, jnp.minimum(below, above), above < below)
 
     def mean(self) -> Array:
-        return 0.5 + self.logits / 4 * langevin_over(self.logits / 2)
+        return jnp.where(self.logits > 0, 1 - self._offset, self._offset)
 
     def variance(self) -> Array:
-        t = self.logits
-        return jax.jvp(lambda t: t / 4 * langevin_over(t / 2), (t,), (jnp.ones_like(t),))[1]
+        return -jax.jvp(_mean_offset, (self._decay,), (jnp.ones_like(self._decay),))[1]
 
     def mode(self) -> Array:
         return jnp.where(self.logits == 0, jnp.nan, self._peak)
 
     def entropy(self) -> Array:
-        return -self.log_prob(self.mean())
+        return self._cross_entropy(self)
 
     @property
     def _peak(self) -> Array:
@@ -55,6 +54,15 @@ class ContinuousBernoulli(WithLogTail, WithChance):
     @property
     def _decay(self) -> Array:
         return jnp.where(self.logits > 0, self.logits, -self.logits)
+
+    @property
+    def _offset(self) -> Array:
+        """The mean distance from the peak."""
+        return _mean_offset(self._decay)
+
+    def _cross_entropy(self, q: "ContinuousBernoulli") -> Array:
+        distance = jnp.where(self._peak == q._peak, self._offset, 1 - self._offset)
+        return q._decay * distance + _log_area(q._decay)
 
     def _log_tail(self, x: Array, upper: Any) -> Array:
         def area(upper: Any) -> Array:
@@ -70,6 +78,14 @@ class ContinuousBernoulli(WithLogTail, WithChance):
     def _constrained(self) -> Any:
         finite = {"probs": open_unit_interval, "logits": constraints.real}
         return ((name, array, finite[name]) for name, array in self._given().items())
+
+
+def _mean_offset(decay: Array) -> Array:
+    """The mean under exp(-decay x) on [0, 1]. Each form cancels where the other serves."""
+    is_steep = decay > 2
+    steep = jnp.where(is_steep, decay, 2)
+    far = 1 / steep - jnp.exp(-steep) / (1 - jnp.exp(-steep))
+    return jnp.where(is_steep, far, 0.5 - decay / 4 * langevin_over(decay / 2))
 
 
 def _log_area(decay: Array) -> Array:

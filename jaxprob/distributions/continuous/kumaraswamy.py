@@ -12,7 +12,7 @@ from jaxprob import constraints
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.by_hazard import ByHazard
 from jaxprob.special.double_logs import cloglog_of_log, log_inverse_cloglog
-from jaxprob.special.gamma_ratios import log_beta
+from jaxprob.special.gamma_ratios import digamma_rise, log_beta
 from jaxprob.special.logs import (
     log1mexp,
     xlog1my,
@@ -45,7 +45,17 @@ class Kumaraswamy(ByHazard):
         return jnp.exp(self._log_moment(1))
 
     def variance(self) -> Array:
-        return self.mean() ** 2 * jnp.expm1(self._log_moment(2) - 2 * self._log_moment(1))
+        """The two moments of a narrow one cancel, so there it is an average of squares."""
+        centre = self._log_moment(1)
+        spread = self._log_moment(2) - 2 * centre
+        is_narrow = spread < 0.5
+
+        def deviation(log_hazard: Array) -> Array:
+            return jnp.expm1(jnp.where(is_narrow, self._log_at(log_hazard) - centre, 0))
+
+        bias = self._average(deviation)  # all of it is the rounding of the centre
+        narrow = self._average(lambda log_hazard: (deviation(log_hazard) - bias) ** 2)
+        return self.mean() ** 2 * jnp.where(is_narrow, narrow, jnp.expm1(spread))
 
     def mode(self) -> Array:
         """The mode, which is NaN if the density is flat or has a peak at both ends."""
@@ -64,6 +74,18 @@ class Kumaraswamy(ByHazard):
         b = self.concentration0
         return jnp.log(b) + log_beta(1 + order / self.concentration1, b)
 
+    def _log_means(self) -> tuple[Array, Array]:
+        """log E[X] and log E[1 - X], each from the smaller of the two."""
+        rest = self._average(lambda log_hazard: -jnp.expm1(self._log_at(log_hazard)))
+        is_high = rest < 0.5
+        smaller = jnp.where(is_high, jnp.log(rest), self._log_moment(1))
+        larger = log1mexp(smaller)
+        return jnp.where(is_high, larger, smaller), jnp.where(is_high, smaller, larger)
+
+    def _mean_log(self) -> Array:
+        b = self.concentration0
+        return -digamma_rise(jnp.ones_like(b), b) / self.concentration1
+
     def _mean_log_complement(self) -> Array:
         """E[log(1 - X)]. Where X^a rounds to 1, 1 - X is (1 - X^a) / a."""
         a, b = self.concentration1, self.concentration0
@@ -79,5 +101,8 @@ class Kumaraswamy(ByHazard):
         return jnp.log(self.concentration0) + cloglog_of_log(self.concentration1 * jnp.log(x))
 
     def _at(self, log_hazard: Array) -> Array:
+        return jnp.exp(self._log_at(log_hazard))
+
+    def _log_at(self, log_hazard: Array) -> Array:
         log_power = log_inverse_cloglog(log_hazard - jnp.log(self.concentration0))
-        return jnp.exp(log_power / self.concentration1)
+        return log_power / self.concentration1

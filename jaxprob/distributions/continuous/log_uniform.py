@@ -41,10 +41,10 @@ class LogUniform(Distribution):
         return self.icdf(variates.uniform(key, self._draw_shape(shape), self._dtype))
 
     def cdf(self, x: Any) -> Array:
-        return log_ratio(x, self.low) / self._width
+        return _log_span(self.low, x) / self._width
 
     def sf(self, x: Any) -> Array:
-        return log_ratio(self.high, x) / self._width
+        return _log_span(x, self.high) / self._width
 
     def icdf(self, q: Any) -> Array:
         return jnp.exp(jnp.log(self.low) + q * self._width)
@@ -67,4 +67,12 @@ class LogUniform(Distribution):
 
     @property
     def _width(self) -> Array:
-        return log_ratio(self.high, self.low)
+        return _log_span(self.low, self.high)
+
+
+def _log_span(low: Array, high: Array) -> Array:
+    """log(high / low), with the digits of their difference where they are close."""
+    is_close = high < 2 * low
+    return jnp.where(
+        is_close, jnp.log1p(jnp.where(is_close, high - low, 0) / low), log_ratio(high, low)
+    )

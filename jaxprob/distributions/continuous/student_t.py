@@ -13,7 +13,7 @@ from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
 from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import (
-    digamma_excess,
+    digamma_rise,
 )
 from jaxprob.special.logs import LOG_2, log1mexp
 from jaxprob.special.student_tail import invert_folded_tail, student_log_cdf, student_log_density
@@ -55,8 +55,7 @@ class StudentT(WithLogTail, Distribution):
 
     def entropy(self) -> Array:
         half = self.df / 2
-        digammas = digamma_excess(half + 0.5) - digamma_excess(half) + jnp.log1p(0.5 / half)
-        return (half + 0.5) * digammas - self.log_prob(self.loc)
+        return (half + 0.5) * digamma_rise(half, jnp.full_like(half, 0.5)) - self.log_prob(self.loc)
 
     def _log_tail(self, x: Array, upper: Any) -> Array:
         return student_log_cdf(self.df, jnp.where(upper, self.loc - x, x - self.loc), self.scale)

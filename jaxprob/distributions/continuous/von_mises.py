@@ -31,7 +31,8 @@ class VonMises(WithLogTail, Distribution):
 
     The parameters broadcast to the batch shape. The cdf starts at -pi. `mean` is the mean
     direction, and `variance` the circular one, 1 - E[cos(X - loc)]. The gradient of a draw with
-    respect to `loc` is right for periodic functions of it.
+    respect to `loc` is right for periodic functions of it. What is built on it, such as a mixture,
+    has the ordinary moments of a number from -pi to pi.
 
     >>> print(f"{jp.VonMises(loc=0, concentration=2).cdf(0):.2f}")
     0.50
@@ -69,12 +70,44 @@ class VonMises(WithLogTail, Distribution):
     def _log_normaliser(self) -> Array:
         return 2 * LOG_SQRT_2PI + log_i0e(self.concentration)
 
+    def _on_the_line(self) -> Distribution:
+        return _Unrolled._unchecked(**vars(self))
+
     def _log_tail(self, x: Array, upper: Any) -> Array:
         def area(start: Any, stop: Any) -> Array:
             return _log_arc(self.concentration, _wrap(start - self.loc), stop - start)
 
         below, above = area(jnp.full_like(x, -math.pi), x), area(x, math.pi)
         return log_sigmoid(jnp.where(upper, above - below, below - above))
+
+
+class _Unrolled(VonMises):
+    """With the mean and the variance of the number from -pi to pi that stands for the angle."""
+
+    def mean(self) -> Array:
+        weights, offsets = self._offsets()
+        return _wrap(self.loc) + (weights * offsets).sum((0, 1))
+
+    def variance(self) -> Array:
+        weights, offsets = self._offsets()
+        return (weights * (offsets - (weights * offsets).sum((0, 1))) ** 2).sum((0, 1))
+
+    def _offsets(self) -> tuple[Array, Array]:
+        """Weights and distances from `loc`: behind it, ahead up to the seam, and past the seam."""
+        loc, c = jnp.broadcast_arrays(_wrap(self.loc), self.concentration)
+        way = jnp.where(loc < 0, -1, 1)
+        # Only as far as the density is within exp(-40) of its peak.
+        reach = jax.lax.stop_gradient(2 * jnp.arcsin(jnp.sqrt(jnp.minimum(20 / c, 1))))
+        seam = jnp.where(math.pi - way * loc <= reach, math.pi - way * loc, reach)
+        starts = jnp.stack([-reach, jnp.zeros_like(reach), seam])
+        widths = jnp.stack([reach, seam, reach - seam])
+        nodes, weights = (
+            x.astype(c.dtype).reshape(-1, 1, *[1] * c.ndim) for x in legendre_rule(40)
+        )
+        turns = starts + widths * nodes
+        masses = weights * widths * jnp.exp(_exponent(c, turns) - self._log_normaliser)
+        laps = np.array([0, 0, 2 * math.pi], c.dtype).reshape(-1, *[1] * c.ndim)
+        return masses, way * (turns - laps)
 
 
 _CIRCLE = FixedInterval(closed=True, low=-math.pi, high=math.pi, words="an angle from -pi to pi")

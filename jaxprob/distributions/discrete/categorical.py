@@ -7,8 +7,9 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob.distributions.discrete.chances import WithClasses
+from jaxprob.distributions.intervals import Extremes
 from jaxprob.random.categorical import categorical
-from jaxprob.special.sums import SHORT
+from jaxprob.special.sums import SHORT, sum_after
 
 
 class Categorical(WithClasses):
@@ -32,10 +33,17 @@ class Categorical(WithClasses):
         return categorical(key, self._weights, self._draw_shape(shape))
 
     def cdf(self, x: Any) -> Array:
-        return pick_class(jnp.cumsum(self.probs, -1), x)
+        below, above = self._tails()
+        return pick_class(jnp.where(below < above, below, 1 - above), x)
 
     def sf(self, x: Any) -> Array:
-        return pick_class(jnp.cumsum(self.probs[..., ::-1], -1)[..., ::-1], x + 1)
+        below, above = self._tails()
+        return pick_class(jnp.where(above < below, above, 1 - below), x)
+
+    def log_prob_between(self, low: Any, high: Any) -> Array:
+        classes = jnp.arange(self._num_classes)
+        inside = (low[..., None] < classes) & (classes <= high[..., None])
+        return self._log_average(jnp.where(inside, 0, -jnp.inf).astype(low.dtype))
 
     def mean(self) -> Array:
         return (self.probs * jnp.arange(self._num_classes)).sum(-1)
@@ -45,6 +53,15 @@ class Categorical(WithClasses):
 
     def mode(self) -> Array:
         return jnp.argmax(self.logits, -1)
+
+    def _tails(self) -> tuple[Array, Array]:
+        """P[X <= k] and P[X > k] for each class, summed from their own ends."""
+        return jnp.cumsum(self.probs, -1), sum_after(self.probs)
+
+    def _extremes(self, low: Array | float, high: Array | float) -> Extremes:
+        classes = jnp.arange(self._num_classes, dtype=self._dtype)
+        each = Extremes(classes, classes).only_where(self.logits > -jnp.inf)
+        return each.within(jnp.expand_dims(low, -1), jnp.expand_dims(high, -1)).over_last()
 
 
 def pick_class(by_class: Array, x: Array) -> Array:

@@ -14,7 +14,7 @@ from jaxprob.core.parameters import Parameter, alternative
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.special.logistic import log_sigmoid, sigmoid
 from jaxprob.special.logs import expected_log, log, log1m, log_weighted_sum_exp
-from jaxprob.special.sums import shift_to_zero, sum_last
+from jaxprob.special.sums import shift_to_zero, sum_last, sum_of_others
 
 
 def _probs(**given: Array) -> Array:
@@ -83,7 +83,10 @@ class WithClasses(Distribution):
     )
 
     def entropy(self) -> Array:
-        return -expected_log(self.probs, self.logits).sum(-1)
+        # The logarithm of a class that has nearly everything comes from what the others have.
+        is_most = self.probs > 0.75
+        of_most = jnp.log1p(-jnp.where(is_most, sum_of_others(self.probs), 0))
+        return -expected_log(self.probs, jnp.where(is_most, of_most, self.logits)).sum(-1)
 
     @property
     def _weights(self) -> Array:

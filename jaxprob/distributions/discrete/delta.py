@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxprob import constraints
@@ -10,6 +11,8 @@ from jaxprob.core.arrays import Shape
 from jaxprob.core.inputs import as_count
 from jaxprob.core.parameters import Parameter, all_over_last, parameter
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.distributions.intervals import Extremes
+from jaxprob.distributions.quadrature import Rule
 
 
 class Delta(Distribution):
@@ -27,6 +30,7 @@ class Delta(Distribution):
     _never_fitted = ("log_density",)
     event_dim: int = 0
     support = constraints.real
+    _has_atoms = True
 
     @property
     def event_shape(self) -> Shape:
@@ -41,6 +45,12 @@ class Delta(Distribution):
     def cdf(self, x: Any) -> Array:
         return (x >= self.v).astype(x.dtype)
 
+    def icdf(self, q: Any) -> Array:
+        return self.v
+
+    def isf(self, q: Any) -> Array:
+        return self.v
+
     def mean(self) -> Array:
         return self.v
 
@@ -52,6 +62,18 @@ class Delta(Distribution):
 
     def entropy(self) -> Array:
         return -self.log_density
+
+    def _atoms(self) -> Array:
+        return self.v[..., None]
+
+    def _extremes(self, low: Array | float, high: Array | float) -> Extremes:
+        return Extremes(self.v, self.v).within(low, high)
+
+    def _quadrature(self, low: Array, high: Array) -> Rule:
+        log_mass = jnp.where((low <= self.v) & (self.v <= high), 0, -jnp.inf).astype(self.v.dtype)
+        return Rule(
+            jnp.broadcast_to(self.v, log_mass.shape)[None], log_mass[None], np.zeros(1, np.int8)
+        )
 
     def _event_ndim_of(self, name: str) -> int:
         return self.event_dim if name == "v" else 0

@@ -17,6 +17,7 @@ from jaxprob.random.counts import multinomial
 from jaxprob.random.gamma import gamma
 from jaxprob.special.kernels import log_dirichlet, log_multinomial, log_negative_binomial, shares_of
 from jaxprob.special.logs import log_ratio
+from jaxprob.special.sums import sum_of_others
 
 
 class DirichletMultinomial(Distribution):
@@ -57,7 +58,7 @@ class DirichletMultinomial(Distribution):
 
     def variance(self) -> Array:
         spread = (self.total_count[..., None] + self._total) / (1 + self._total)
-        return self.mean() * (1 - self.concentration / self._total) * spread
+        return self.mean() * (sum_of_others(self.concentration) / self._total) * spread
 
     def mode(self) -> Array:
         """Classes whose concentration is at most 1 get nothing, unless all are such."""
@@ -70,7 +71,7 @@ class DirichletMultinomial(Distribution):
     def entropy(self) -> Array:
         """The counts are independent negative binomials of any one chance, given their sum."""
         a, n = self.concentration, jax.lax.stop_gradient(self.total_count[..., None])
-        rest = jnp.maximum(self._total - a, jnp.finfo(a.dtype).tiny)
+        rest = jnp.maximum(sum_of_others(a), jnp.finfo(a.dtype).tiny)
         each = BetaBinomial._unchecked(concentration1=a, concentration0=rest, total_count=n)
         shares = shares_of(jax.lax.stop_gradient(log_ratio(n + 1, self._total)))
         parts = cross_entropy(each, each._log_mass, lambda k: log_negative_binomial(k, a, *shares))

@@ -39,10 +39,10 @@ class DiscreteUniform(Distribution):
         return jax.random.randint(key, self._draw_shape(shape), low, high + 1)
 
     def cdf(self, x: Any) -> Array:
-        return (x - self.low + 1) / self._count
+        return _share(x - self.low + 1, self.high - x)
 
     def sf(self, x: Any) -> Array:
-        return (self.high - x) / self._count
+        return _share(self.high - x, x - self.low + 1)
 
     def mean(self) -> Array:
         return self.low / 2 + self.high / 2
@@ -60,3 +60,8 @@ class DiscreteUniform(Distribution):
     @property
     def _count(self) -> Array:
         return self.high - self.low + 1
+
+
+def _share(own: Array, rest: Array) -> Array:
+    """From the smaller part, so that one near 1 is rounded once, however XLA divides."""
+    return jnp.where(own < rest, own / (own + rest), 1 - rest / (own + rest))

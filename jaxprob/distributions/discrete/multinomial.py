@@ -15,7 +15,7 @@ from jaxprob.distributions.discrete.chances import WithClasses
 from jaxprob.distributions.discrete.sums import apportion, cross_entropy
 from jaxprob.random.counts import multinomial
 from jaxprob.special.kernels import log_multinomial, log_poisson
-from jaxprob.special.sums import max_last
+from jaxprob.special.sums import max_last, sum_of_others
 
 
 class Multinomial(WithClasses):
@@ -52,7 +52,7 @@ class Multinomial(WithClasses):
         return self.total_count[..., None] * self.probs
 
     def variance(self) -> Array:
-        return self.mean() * (1 - self.probs)
+        return self.mean() * sum_of_others(self.probs)
 
     def mode(self) -> Array:
         probs, mean = jax.lax.stop_gradient((self.probs, self.mean()))

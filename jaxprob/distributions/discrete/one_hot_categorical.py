@@ -10,6 +10,7 @@ from jaxprob import constraints
 from jaxprob.core.arrays import Shape
 from jaxprob.distributions.discrete.chances import WithClasses
 from jaxprob.random.categorical import categorical
+from jaxprob.special.sums import sum_of_others
 
 
 class OneHotCategorical(WithClasses):
@@ -38,7 +39,7 @@ class OneHotCategorical(WithClasses):
         return self.probs
 
     def variance(self) -> Array:
-        return self.probs * (1 - self.probs)
+        return self.probs * sum_of_others(self.probs)
 
     def mode(self) -> Array:
         return self._one_hot(jnp.argmax(self.logits, -1))

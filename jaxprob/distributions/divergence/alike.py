@@ -1,5 +1,6 @@
 """Divergences within a family, written so that they vanish without cancelling."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -33,6 +34,7 @@ from jaxprob.special.logs import (
     log,
     log_ratio,
 )
+from jaxprob.special.quotients import expm1_remainder
 
 
 def _of_scales(p: Array, q: Array) -> Array:
@@ -57,20 +59,25 @@ def _cauchy(p: Any, q: Any) -> Array:
 
 def _laplace(p: Any, q: Any) -> Array:
     gap = jnp.abs(p.loc - q.loc) / p.scale
-    return _of_scales(p.scale, q.scale) + p.scale / q.scale * (gap + jnp.expm1(-gap))
+    return _of_scales(p.scale, q.scale) + p.scale / q.scale * expm1_remainder(-gap)
 
 
-def _weighted_log_ratio(probs: Array, log_p: Array, log_q: Array) -> Array:
-    """p log(p / q), which is 0 where p is, and inf where only q is, even if p has underflowed."""
+def _of_outcome(p: Array, q: Array, log_p: Array, log_q: Array) -> Array:
+    """p log(p / q) + q - p, which is never negative. Over all outcomes the last two terms cancel.
+
+    It is inf where only q is 0, even if p has underflowed.
+    """
     never, missed = log_p == -jnp.inf, log_q == -jnp.inf
-    term = probs * jnp.where(never | missed, 0, log_p - log_q)
+    gap = jnp.where(never | missed, 0, log_q - log_p)
+    is_near = (gap < 1) & ~never
+    term = jnp.where(is_near, p * expm1_remainder(jnp.where(is_near, gap, 0)), q - p * (1 + gap))
     return jnp.where(missed & ~never, jnp.inf, term)
 
 
 def _bernoulli(p: Any, q: Any) -> Array:
     heads, tails = (
-        _weighted_log_ratio(chance, p._log_chance(side), q._log_chance(side))
-        for chance, side in zip(p._chances(), (True, False), strict=True)
+        _of_outcome(own, other, p._log_chance(side), q._log_chance(side))
+        for own, other, side in zip(p._chances(), q._chances(), (True, False), strict=True)
     )
     return heads + tails
 
@@ -84,7 +91,7 @@ def _binomial(p: Any, q: Any) -> Array:
 def _categorical(p: Any, q: Any) -> Array:
     if p._num_classes != q._num_classes:
         raise ValueError(f"p has {p._num_classes} classes, but q has {q._num_classes}.")
-    return _weighted_log_ratio(p.probs, p.logits, q.logits).sum(-1)
+    return _of_outcome(p.probs, q.probs, p.logits, q.logits).sum(-1)
 
 
 def _dirichlet(p: Any, q: Any) -> Array:
@@ -108,6 +115,8 @@ def _gamma(p: Any, q: Any) -> Array:
     return shapes + deviance(b, matched - b, jnp.log(matched))
 
 
+_ONE_HOT = OneHotCategorical, OneHotCategoricalStraightThrough
+
 RULES: Mapping[tuple[type, type], Callable[[Any, Any], Array]] = MappingProxyType(
     {
         (family, family): rule
@@ -125,9 +134,8 @@ RULES: Mapping[tuple[type, type], Callable[[Any, Any], Array]] = MappingProxyTyp
             Laplace: _laplace,
             LogNormal: _normal,
             Normal: _normal,
-            OneHotCategorical: _categorical,
-            OneHotCategoricalStraightThrough: _categorical,
             Poisson: lambda p, q: deviance(p.rate, q.rate - p.rate, log(q.rate)),
         }.items()
     }
+    | dict.fromkeys(itertools.product(_ONE_HOT, repeat=2), _categorical)
 )

@@ -85,8 +85,10 @@ def _through_combinators(p: Any, q: Any) -> Any:
         return kl_divergence(*(d._general if isinstance(d, SpecialCase) else d for d in (p, q)))
     if type(p) is not type(q):
         return NotImplemented
-    if isinstance(p, Independent) and p.ndims == q.ndims:
-        return sum_over_last(kl_divergence(p.base, q.base), p.ndims)
+    if isinstance(p, Independent):
+        (own, ndims), (other, other_ndims) = _unnested(p), _unnested(q)
+        if ndims == other_ndims:
+            return sum_over_last(kl_divergence(own, other), ndims)
     if isinstance(p, Masked):
         return exclude_unused(
             lambda: jnp.where(p.mask & q.mask, kl_divergence(p.base, q.base), 0)
@@ -94,6 +96,14 @@ def _through_combinators(p: Any, q: Any) -> Any:
     if isinstance(p, Transformed):
         return _through_a_bijector(p, q)
     return NotImplemented
+
+
+def _unnested(d: Distribution) -> tuple[Distribution, int]:
+    """What lies inside every `Independent`, and how many axes they take in all."""
+    if not isinstance(d, Independent):
+        return d, 0
+    base, ndims = _unnested(d.base)
+    return base, ndims + d.ndims
 
 
 def _through_a_bijector(p: Transformed, q: Transformed) -> Any:

@@ -5,14 +5,15 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core.derivatives import as_if
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.continuous.normal import Normal
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.distributions.multivariate.covariance import gram, invert_lower, solve_lower
-from jaxprob.distributions.multivariate.low_rank_normal import LowRankMultivariateNormal
+from jaxprob.distributions.multivariate.covariance import invert_lower, solve_lower
+from jaxprob.distributions.multivariate.low_rank_normal import LowRankMultivariateNormal, Whitening
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.distributions.multivariate.semidefinite_normal import SemidefiniteNormal
-from jaxprob.special import triangular
+from jaxprob.special.logs import log_ratio
 
 
 def is_gaussian(d: Distribution) -> bool:
@@ -25,8 +26,26 @@ def is_gaussian(d: Distribution) -> bool:
 
 
 def between_gaussians(p: Any, q: Any) -> Array:
-    """E_p[log q] is log q at p's mean, less half of trace(q's precision times p's covariance)."""
-    return _trace(p, q) / 2 - q.log_prob(p.mean()) - p.entropy()
+    """Half of trace(S_q^-1 S_p) - n + gap^T S_q^-1 gap, and the log ratio of their volumes.
+
+    What is of the order of 1 cancels within each coordinate, before the coordinates are summed.
+    """
+    (factor, diagonal), gap = _parts(p), p.mean() - q.mean()
+    if isinstance(q, MultivariateNormal):  # a full matrix is formed only if q has one
+        root = q.scale_tril
+        white = solve_lower(root[..., None, :, :], factor.mT)
+        traces = (white**2).sum(-2) + (invert_lower(root) ** 2).sum(-2) * diagonal
+        squares = (solve_lower(root, gap) ** 2).sum(-1)
+    else:
+        whitening = _whitening(q)
+        traces = whitening.precisions() * diagonal
+        squares = (
+            whitening.squares(factor.mT).sum(-1) + whitening.squares(gap[..., None, :])[..., 0]
+        )
+    (own, own_rest), (other, other_rest) = _volume(p), _volume(q)
+    by_coordinate = (traces - 1) / 2 + log_ratio(other, own)
+    result = by_coordinate.sum(-1) + (squares / 2 + (other_rest - own_rest))
+    return as_if(result, jnp.maximum(result, 0))
 
 
 def _parts(d: Any) -> tuple[Array, Array]:
@@ -38,20 +57,12 @@ def _parts(d: Any) -> tuple[Array, Array]:
     return d.cov_factor, d.cov_diag * jnp.ones(d.event_shape, d._dtype)
 
 
-def _trace(p: Any, q: Any) -> Array:
-    """A full matrix is formed only if q has one."""
-    factor, diagonal = _parts(p)
-    if isinstance(q, MultivariateNormal):
-        inverse = invert_lower(q.scale_tril)
-        return _squares(inverse, factor) + ((inverse**2).sum(-2) * diagonal).sum(-1)
-    other, weights = _parts(q)[0], 1 / _parts(q)[1]
-    scaled = other * jnp.sqrt(weights)[..., None]
-    root = triangular.cholesky(gram(scaled.mT) + jnp.eye(other.shape[-1], dtype=other.dtype))
-    # By Woodbury's identity, the precision is diag(weights) - lost^T lost.
-    lost = solve_lower(root[..., None, :, :], other * weights[..., None]).mT
-    by_diagonal = (weights * (factor**2).sum(-1) + (weights - (lost**2).sum(-2)) * diagonal).sum(-1)
-    return by_diagonal - _squares(lost, factor)
+def _whitening(d: Any) -> Whitening:
+    return Whitening.of(*_parts(d), observed=True)
 
 
-def _squares(left: Array, right: Array) -> Array:
-    return (jnp.matmul(left, right, precision="highest") ** 2).sum((-2, -1))
+def _volume(d: Any) -> tuple[Array, Array | float]:
+    """sqrt(det S), as a factor for each coordinate and the logarithm of one more."""
+    if isinstance(d, MultivariateNormal):
+        return jnp.diagonal(d.scale_tril, axis1=-2, axis2=-1), 0.0
+    return jnp.sqrt(_parts(d)[1]), _whitening(d).log_stretch

@@ -16,6 +16,7 @@ from jaxprob.special.gamma_ratios import (
     gamma_entropy,
 )
 from jaxprob.special.kernels import log_dirichlet
+from jaxprob.special.sums import sum_of_others
 
 
 class Dirichlet(Distribution):
@@ -51,7 +52,7 @@ class Dirichlet(Distribution):
         return self.concentration / self._total
 
     def variance(self) -> Array:
-        return self.mean() * (1 - self.mean()) / (self._total + 1)
+        return self.mean() * sum_of_others(self.mean()) / (self._total + 1)
 
     def mode(self) -> Array:
         """The mode, which is NaN if the density is flat or unbounded."""

@@ -16,8 +16,9 @@ from jaxprob.distributions.edges import with_event_axes
 from jaxprob.random import variates
 from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import (
+    digamma_rise,
+    half_step_rise,
     log_beta,
-    log_gamma_half_step,
 )
 from jaxprob.special.logs import LOG_2, LOG_PI
 
@@ -59,7 +60,8 @@ class LKJCholesky(Distribution):
     def variance(self) -> Array:
         shapes, identity = self._shapes(0), jnp.eye(self.dimension, dtype=self._dtype)
         total = shapes + self._halves(0)
-        diagonal = (shapes / total - self._diagonal_mean() ** 2)[..., None] * identity
+        shortfall = -jnp.expm1(-2 * half_step_rise(shapes, self._halves(0)))
+        diagonal = (shapes / total * shortfall)[..., None] * identity
         return diagonal + (0.5 / total)[..., None] * jnp.tri(
             self.dimension, k=-1, dtype=self._dtype
         )
@@ -70,9 +72,7 @@ class LKJCholesky(Distribution):
         return jnp.where(peaked, jnp.eye(self.dimension, dtype=self._dtype), jnp.nan)
 
     def entropy(self) -> Array:
-        shapes = self._shapes(1)
-        mean_logs = special.digamma(shapes) - special.digamma(shapes + self._halves(1))
-        return -self._log_prob_of_logs(mean_logs)
+        return -self._log_prob_of_logs(-digamma_rise(self._shapes(1), self._halves(1)))
 
     # The square of row i's diagonal element is Beta(shapes[i], halves[i]).
     def _halves(self, first: int) -> Array:
@@ -84,8 +84,7 @@ class LKJCholesky(Distribution):
     def _diagonal_mean(self) -> Array:
         shapes = self._shapes(0)
         total = shapes + self._halves(0)
-        steps = log_gamma_half_step(shapes) - log_gamma_half_step(total)
-        return jnp.exp(steps) * jnp.sqrt(shapes / total)
+        return jnp.exp(-half_step_rise(shapes, self._halves(0))) * jnp.sqrt(shapes / total)
 
     def _log_prob_of_logs(self, log_squares: Array) -> Array:
         shapes, halves = self._shapes(1), self._halves(1)

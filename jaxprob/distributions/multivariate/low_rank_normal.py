@@ -1,6 +1,6 @@
 """A normal distribution whose covariance is diagonal plus low rank."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +14,50 @@ from jaxprob.core.strictness import lenient
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.multivariate.covariance import (
     gram,
-    invert_lower,
-    log_det_lower,
     require_fit,
     times_vectors,
 )
 from jaxprob.random import variates
 from jaxprob.special import triangular
 from jaxprob.special.logs import LOG_SQRT_2PI
+
+
+class Whitening(NamedTuple):
+    """v^T (W W^T + D)^-1 v as the residual of a least-squares fit: a sum, and not a difference.
+
+    The fit is of (D^-1/2 v, 0) by the columns of (D^-1/2 W, I). It goes through an orthonormal
+    basis, since their products would lose the I beside one small element of D.
+    """
+
+    weights: Array  # D^-1/2, and 0 at a gap
+    basis: Array  # of shape (..., rank, n + rank)
+    log_stretch: Array  # log sqrt(det(W W^T + D) / det D)
+
+    @classmethod
+    def of(cls, factor: Array, diagonal: Array, observed: Any) -> "Whitening":
+        weights = jnp.where(observed, jax.lax.rsqrt(diagonal), 0)
+        rows, rank = (weights[..., None] * factor).mT, factor.shape[-1]
+        identity = jnp.broadcast_to(jnp.eye(rank, dtype=rows.dtype), (*rows.shape[:-1], rank))
+        basis, lengths = triangular.orthonormalize(jnp.concatenate([rows, identity], -1))
+        return cls(weights, basis, jnp.log(lengths).sum(-1))
+
+    def squares(self, rows: Array) -> Array:
+        """The quadratic form of each row of a matrix."""
+        white, size = self.weights[..., None, :] * rows, rows.shape[-1]
+        own, rest = self.basis[..., None, :, :size], self.basis[..., None, :, size:]
+        fit = times_vectors(own, white)
+        residual = white - times_vectors(own.mT, fit)
+        return (residual**2).sum(-1) + (times_vectors(rest.mT, fit) ** 2).sum(-1)
+
+    def precisions(self) -> Array:
+        """The diagonal of the inverse covariance."""
+        size, rank = self.weights.shape[-1], self.basis.shape[-2]
+        explained = (self.basis[..., :size] ** 2).sum(-2)
+        # These sum to less than the rank, so few can be near 1, where the subtraction cancels.
+        _, largest = jax.lax.top_k(jax.lax.stop_gradient(explained), min(2 * rank, size))
+        units = jax.nn.one_hot(largest, size, dtype=explained.dtype)
+        exact = (self.squares(units)[..., None] * units).sum(-2)
+        return jnp.where(units.sum(-2) > 0, exact, self.weights**2 * (1 - explained))
 
 
 class LowRankMultivariateNormal(Distribution):
@@ -39,6 +75,7 @@ class LowRankMultivariateNormal(Distribution):
     cov_diag: Parameter = parameter(constraints.positive, event_ndim=1)
     support = constraints.real
 
+    _by_element = ("loc",)
     _may_be_scalar = ("loc", "cov_diag")
 
     @property
@@ -76,15 +113,10 @@ class LowRankMultivariateNormal(Distribution):
         return self.event_shape[0] / 2 - self.log_prob(self.mean())
 
     def _score(self, x: Array, observed: Any) -> Array:
-        """The quadratic form is a least-squares residual, so it is a sum and not a difference."""
-        weights = jnp.where(observed, jax.lax.rsqrt(self.cov_diag), 0)
-        factor, white = weights[..., None] * self.cov_factor, weights * (x - self.loc)
-        root = triangular.cholesky(gram(factor.mT) + jnp.eye(factor.shape[-1], dtype=x.dtype))
-        inverse = invert_lower(root)
-        latent = times_vectors(inverse.mT, times_vectors(inverse, times_vectors(factor.mT, white)))
-        squares = ((white - times_vectors(factor, latent)) ** 2).sum(-1) + (latent**2).sum(-1)
+        whitening = Whitening.of(self.cov_factor, self.cov_diag, observed)
         scales = jnp.where(observed, jnp.log(self.cov_diag) / 2 + LOG_SQRT_2PI, 0).sum(-1)
-        return -squares / 2 - log_det_lower(root) - scales
+        squares = whitening.squares(jnp.where(observed, x - self.loc, 0)[..., None, :])[..., 0]
+        return -squares / 2 - whitening.log_stretch - scales
 
     def _check_structure(self) -> None:
         super()._check_structure()

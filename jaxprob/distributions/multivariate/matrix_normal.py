@@ -31,6 +31,7 @@ class MatrixNormal(Distribution):
     scale_tril_column: Parameter = parameter(constraints.lower_cholesky)
     support = constraints.real
 
+    _by_element = ("loc",)
     _may_be_scalar = ("loc",)
 
     @property

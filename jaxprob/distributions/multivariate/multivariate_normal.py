@@ -28,6 +28,7 @@ class MultivariateNormal(WithCovariance):
     loc: Parameter = parameter(constraints.real, event_ndim=1, default=0.0)
     support = constraints.real
 
+    _by_element = ("loc",)
     _may_be_scalar = ("loc",)
 
     @property

@@ -16,7 +16,7 @@ from jaxprob.distributions.multivariate.multivariate_normal import MultivariateN
 from jaxprob.random import variates
 from jaxprob.random.gamma import gamma
 from jaxprob.special.gamma_ratios import (
-    digamma_excess,
+    digamma_rise,
     log_gamma_excess,
 )
 from jaxprob.special.logs import LOG_SQRT_2PI
@@ -36,6 +36,7 @@ class MultivariateStudentT(Distribution):
     scale_tril: Parameter = parameter(constraints.lower_cholesky)
     support = constraints.real
 
+    _by_element = ("loc",)
     _may_be_scalar = ("loc",)
 
     @property
@@ -66,7 +67,7 @@ class MultivariateStudentT(Distribution):
 
     def entropy(self) -> Array:
         half, step = self.df / 2, self.event_shape[0] / 2
-        digammas = digamma_excess(half + step) - digamma_excess(half) + jnp.log1p(step / half)
+        digammas = digamma_rise(half, jnp.full_like(half, step))
         return (half + step) * digammas - self.log_prob(self.mode())
 
     @property

@@ -52,15 +52,14 @@ class HiddenMarkov(Series):
 
     @property
     def support(self) -> constraints.Constraint:
-        return Mixture._unchecked(weights=self.initial, components=self._over_time()).support
+        return self._step.support
 
     @property
     def event_shape(self) -> Shape:
         return (self.length, *self.emission.event_shape)
 
     def log_prob(self, x: Any) -> Array:
-        evidence = self._over_time().log_prob(self._by_state(x))
-        return self._run(forward_backward.log_likelihood, evidence)
+        return self._run(forward_backward.log_likelihood, self._step._log_probs(x))
 
     def marginal_log_prob(self, x: Any, observed: Any) -> Array:
         return self._run(forward_backward.log_likelihood, self._evidence(x, observed))
@@ -103,13 +102,18 @@ class HiddenMarkov(Series):
         return map_over_batch(f, (NDIMS, *[0] * len(keys)), chain, *keys)
 
     def _evidence(self, y: Array, seen: Array) -> Array:
-        return self._over_time().marginal_log_prob(self._by_state(y), self._by_state(seen))
+        return self._step._log_probs(y, seen)
 
     def _no_evidence(self, length: int) -> Array:
         return jnp.zeros((length, self.initial._num_classes), self._dtype)
 
-    def _by_state(self, y: Array) -> Array:
-        return jnp.expand_dims(y, -len(self.event_shape))
+    def _atoms(self) -> Array | None:
+        return self._step._atoms()
+
+    @property
+    def _step(self) -> Mixture:
+        """Has what all the steps share: their support, their atoms and their rival emissions."""
+        return Mixture._unchecked(weights=self.initial, components=self._over_time())
 
     def _over_time(self) -> Distribution:
         """The emission, with a batch axis for time before the one for the state."""

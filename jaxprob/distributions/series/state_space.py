@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.core.arrays import DType, Shape, broadcast_shapes
+from jaxprob.core.arrays import DType, Shape, broadcast_shapes, concretely
 from jaxprob.core.inputs import as_count, as_floats
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.combinators.broadcasting import map_over_batch
@@ -182,7 +182,7 @@ def _as_matrix(array: Array, name: str) -> Array:
     """A number is a matrix of one element. A vector is a row of H, or a column of G."""
     if array.ndim >= 2:
         return array
-    with jax.ensure_compile_time_eval():
+    with concretely(array):
         return array.reshape((-1, 1) if name == "noise_matrix" else (1, -1))
 
 
@@ -190,7 +190,7 @@ def _as_gaussian(d: Any, name: str, size: int) -> Distribution:
     """A `MultivariateNormal`, or an `Independent` of a `Normal`, over vectors of this size."""
     if isinstance(d, Normal):
         if d.batch_shape[-1:] in ((), (1,)):
-            with jax.ensure_compile_time_eval():
+            with concretely(d):
                 d = d.broadcast_to((*d.batch_shape[:-1], size))
         d = Independent(d, 1)
     is_diagonal = isinstance(d, Independent) and isinstance(d.base, Normal)
