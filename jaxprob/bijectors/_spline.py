@@ -11,6 +11,7 @@ from jaxprob import constraints
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.core.inputs import as_float
 from jaxprob.core.parameters import Parameter, parameter
+from jaxprob.core.strictness import lenient
 
 _FLOOR = 1e-3  # the least share of an even bin, and the least slope, from unconstrained numbers
 
@@ -47,6 +48,7 @@ class RationalQuadraticSpline(Bijector):
     slopes: Parameter = parameter(constraints.positive, event_ndim=1)
 
     @classmethod
+    @lenient
     def from_unconstrained(cls, values: Any, *, bound: float = 5.0) -> Self:
         """From a network's output of shape `(..., 3 bins - 1)`. It is the identity beyond the
         bound, and everywhere if the values are 0.

@@ -42,7 +42,7 @@ def _settled(body: Callable[[T], T], carry: T) -> T:
         ]
         if not any(lacking):
             return carry
-        carry = structure.unflatten(map(_varying_over, leaves, lacking))
+        carry = jax.tree.unflatten(structure, map(_varying_over, leaves, lacking))
 
 
 def _axes(aval: Any) -> frozenset[str]:

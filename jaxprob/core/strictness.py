@@ -7,8 +7,9 @@ suspended while one of them runs, and holds again as soon as it returns.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 from jax import Array
@@ -16,7 +17,7 @@ from jax import Array
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_LENIENT = (
+_MODES: tuple[tuple[Any, object], ...] = (
     (jax.numpy_rank_promotion, "allow"),
     (jax.numpy_dtype_promotion, "standard"),
     (jax.debug_nans, False),
@@ -26,24 +27,17 @@ _LENIENT = (
 )
 
 
-@contextlib.contextmanager
-def leniently() -> Iterator[None]:
-    """Only what is on is changed, since JAX's caches are keyed by these settings."""
-    with contextlib.ExitStack() as stack:
-        for option, value in _LENIENT:
-            if option.value not in (None, value):
-                stack.enter_context(option(value))
-        yield
-
-
 def lenient(f: Callable[P, T]) -> Callable[P, T]:
-    """`f`, run `leniently`."""
+    """`f`, with the modes off. Only those that are on are set, since they key JAX's caches."""
 
     @functools.wraps(f)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        if all(option.value in (None, value) for option, value in _LENIENT):
+        strict = [(option, off) for option, off in _MODES if option.value not in (None, off)]
+        if not strict:
             return f(*args, **kwargs)
-        with leniently():
+        with contextlib.ExitStack() as stack:
+            for option, off in strict:
+                stack.enter_context(option(off))
             return f(*args, **kwargs)
 
     return call
@@ -59,6 +53,13 @@ def lenient_inside(f: Callable[P, T]) -> Callable[P, T]:
         return jax.tree.map(_touch, result) if jax.debug_nans.value else result
 
     return call
+
+
+class LenientThreads(ThreadPoolExecutor):
+    """A mode that is set for the whole process has to be suspended in each thread."""
+
+    def submit(self, f: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return super().submit(lenient(f), *args, **kwargs)
 
 
 def _touch(x: object) -> object:

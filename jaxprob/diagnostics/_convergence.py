@@ -15,6 +15,7 @@ import numpy as np
 from jaxprob.core.arrays import is_traced
 from jaxprob.core.host import array_module
 from jaxprob.core.inputs import read
+from jaxprob.core.strictness import lenient
 from jaxprob.diagnostics._estimators import (
     effective_size,
     normal_scores,
@@ -89,6 +90,7 @@ def rhat_and_ess(draws: Any) -> tuple[Any, Any]:
     return tuple(per_quantity(both, draws, outputs=(2,)))
 
 
+@lenient
 def per_quantity(statistic: Callable[[Any], Any], draws: Any, outputs: tuple[int, ...] = ()) -> Any:
     """Apply a function from (quantity, chain, draw) to `outputs + (quantity,)`."""
     draws = read(draws, "draws")

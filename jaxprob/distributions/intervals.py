@@ -27,7 +27,7 @@ def log_prob_between(d: "Distribution", low: Array, high: Array) -> Array:
     outer = jnp.where(from_below, below_high, above_low)
     inner = jnp.where(from_below, below_low, above_high)
     result = log_sub(outer, inner)
-    if d.support.is_discrete or not d._has_atoms:
+    if d._defines("log_prob") and (d.support.is_discrete or not d._has_atoms):
         is_short = (inner - outer > -SHORT) & (low < high) & jnp.isfinite(high - low)
         summed = _log_sum_of_density(d, low, high, is_short)
         result = jnp.where(is_short & _agree(summed, result, outer), summed, result)
@@ -48,13 +48,14 @@ def _log_sum_of_density(d: "Distribution", low: Array, high: Array, wanted: Arra
     if d.support.is_discrete:
         low, high = jnp.floor(low), jnp.floor(high)
     start, width = low[..., None], (high - low)[..., None]
-    x, weights = start + width * nodes, log(width) + np.log(weights)
+    x, log_weights = start + width * nodes, log(width) + np.log(weights)
     if d.support.is_discrete:
         steps = np.arange(1, _POINTS + 1, dtype=low.dtype)
         x = start + jnp.where(width <= _POINTS, steps, jnp.floor(width * nodes) + 1)
-        weights = jnp.where(width <= _POINTS, jnp.where(steps <= width, 0, -jnp.inf), weights)
+        once_each = jnp.where(steps <= width, 0, -jnp.inf)
+        log_weights = jnp.where(width <= _POINTS, once_each, log_weights)
     log_probs = jnp.moveaxis(d.log_prob(jnp.moveaxis(x, -1, 0)), 0, -1)
-    return log_weighted_sum_exp(log_probs + weights)
+    return log_weighted_sum_exp(log_probs + log_weights)
 
 
 class Extremes(NamedTuple):
@@ -80,7 +81,7 @@ class Extremes(NamedTuple):
 def extremes(d: "Distribution", low: Array | float, high: Array | float) -> Extremes:
     """The ends of the support, unless a count's parameters put all of its mass on one of them."""
     least, most = d.support._bounds()
-    if d.support.is_discrete:
+    if d.support.is_discrete and d._defines("log_prob"):
         least, most = (over_batch(d, jnp.asarray(end, d._dtype)) for end in (least, most))
         points = jnp.stack([least, least + 1, most - 1, most])
         first, second, last_but_one, last = jax.lax.stop_gradient(d).log_prob(points)

@@ -61,6 +61,8 @@ def _discrete_quantile(d: "Distribution", q: Array, upper: bool) -> Array:
     # Not in logarithms, so that a step's own height maps back to that step.
     found = first_float_where(lambda x: d.sf(x) <= levels if upper else d.cdf(x) >= levels, levels)
     strict, loose = _whole(found)
+    if not d._defines("log_prob"):
+        return strict
     return jnp.where(d.log_prob(loose) > jnp.log(16 * slack), loose, strict)
 
 

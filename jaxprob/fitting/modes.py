@@ -10,6 +10,7 @@ from jax import Array
 from jaxprob.core.arrays import is_traced
 from jaxprob.core.inputs import as_count, as_key
 from jaxprob.core.pytree import Pytree
+from jaxprob.core.strictness import lenient
 from jaxprob.diagnostics._verdicts import flagged
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.fitting.approximation import Approximation
@@ -66,6 +67,7 @@ class LaplaceApproximation(Approximation, guarded=False):
             )
 
 
+@lenient
 def optimize(
     target: Any,
     key: Any,
@@ -94,6 +96,7 @@ def optimize(
     return search.climb(target, key, _report_mode, jacobian)._announced()
 
 
+@lenient
 def laplace(
     target: Any,
     key: Any,

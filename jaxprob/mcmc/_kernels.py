@@ -13,6 +13,7 @@ from jaxprob.core.arrays import is_traced, to_device
 from jaxprob.core.inputs import as_float, as_key
 from jaxprob.core.parameters import require_member
 from jaxprob.core.pytree import Pytree, static
+from jaxprob.core.strictness import lenient
 from jaxprob.mcmc._algorithm import Kernel, checked_hmc, checked_nuts, run_to_end
 from jaxprob.mcmc._integrator import Dynamics, Info, Point
 from jaxprob.mcmc._metric import Metric
@@ -49,6 +50,7 @@ class State(Pytree):
         return self._target.unflatten(self._point.gradient)
 
 
+@lenient
 def init(
     target: Any,
     position: Any,
@@ -95,6 +97,7 @@ def init(
     return State(step_size, point, _as_metric(inverse_mass_matrix, target), target, kernel)
 
 
+@lenient
 def step(state: State, key: Any) -> tuple[State, Info]:
     """One transition, which leaves the target's distribution unchanged, and its statistics.
 

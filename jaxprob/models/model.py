@@ -18,6 +18,7 @@ from jaxprob.core.arrays import PyTree, Shape
 from jaxprob.core.display import Table, Tabular
 from jaxprob.core.inputs import as_key, as_shape
 from jaxprob.core.pytree import static
+from jaxprob.core.strictness import lenient
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, move_inside
 from jaxprob.models.arguments import Arguments
@@ -232,6 +233,7 @@ class Model(Tabular, Distribution, guarded=False):
 
     def _log_joint(self, values: Mapping[str, Array], weights: Mapping[str, float] = {}) -> Array:
         # Later sites see a valid stand-in, so that they put no NaN into the gradient.
+        @lenient
         def choose(request: Request) -> tuple[Array, Array]:
             d = request.distribution
             value = as_site_value(request.given.value, d)

@@ -46,6 +46,7 @@ class Censoring(Observation):
         return total
 
     @property
+    @lenient
     def exact_values(self) -> Any:
         with jax.ensure_compile_time_eval():
             return jnp.where(self._is_bound, jnp.nan, self.values)

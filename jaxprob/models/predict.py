@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxprob.core.arrays import Shape
 from jaxprob.core.inputs import as_data, as_key, as_names
+from jaxprob.core.strictness import lenient
 from jaxprob.models.batching import leading_shape
 from jaxprob.models.model import Model, require_drawable, require_model, split_key
 from jaxprob.models.observations import Imputed
@@ -18,6 +19,7 @@ from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
 
 
+@lenient
 def predict(
     model: Model, key: Any, draws: Mapping[str, Any], *, resample: Any = ()
 ) -> dict[str, Array]:
@@ -67,6 +69,7 @@ def predict(
     return call_traced(predict_all, model._observing({}), key, given)
 
 
+@lenient
 def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
     """log p(y_i | draw) for every event y_i of every observed site. Factors are ignored.
 

@@ -12,6 +12,7 @@ from jaxprob.core.host import on_host
 from jaxprob.core.inputs import as_count
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
+from jaxprob.core.strictness import lenient
 from jaxprob.diagnostics._verdicts import Judged
 from jaxprob.sampling import session
 from jaxprob.sampling.engine.meshes import checked_mesh
@@ -110,6 +111,7 @@ class Run(Judged[Findings], Tabular, Pytree):
         return arviz.convert(self.draws, self.stats, known, coords, predictive, log_likelihood)
 
     @apart_from_the_current_mesh()
+    @lenient
     def extend(
         self,
         num_draws: int = 1000,
@@ -196,6 +198,7 @@ def finish(
 
 
 @apart_from_the_current_mesh()
+@lenient
 def load(path: Any, target: Any = None) -> Run:
     """The run that `run.save` or `checkpoint=` wrote to `path`.
 

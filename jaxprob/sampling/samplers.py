@@ -8,6 +8,7 @@ import jax
 from jaxprob.core.arrays import is_traced
 from jaxprob.core.inputs import as_count
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
+from jaxprob.core.strictness import lenient
 from jaxprob.mcmc._algorithm import checked_hmc, checked_nuts
 from jaxprob.sampling.adaptation.metric_shape import MetricName, MetricShape
 from jaxprob.sampling.engine.meshes import checked_mesh
@@ -20,6 +21,7 @@ from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.starts import Starts
 
 
+@lenient
 def nuts(
     target: Any,
     key: Any,
@@ -80,6 +82,7 @@ def nuts(
     return _sample(target, plan, tuning, num_chains, progress, checkpoint, mesh)
 
 
+@lenient
 def hmc(
     target: Any,
     key: Any,

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 
 import jax
 import numpy as np
@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxprob.core.arrays import PyTree, is_inside_trace, is_traced
 from jaxprob.core.progress import Bar
+from jaxprob.core.strictness import LenientThreads
 from jaxprob.sampling.driver import drive_from_host, drive_in_trace
 from jaxprob.sampling.engine import placement
 from jaxprob.sampling.engine.pacing import Pacer
@@ -59,7 +60,7 @@ def run_to_completion(
 
 @contextlib.contextmanager
 def engine_for(staged: StagedTarget, plan: Plan) -> Iterator[tuple[Pacer, Executor]]:
-    threads = ThreadPoolExecutor(usable_cores())
+    threads = LenientThreads(usable_cores())
     try:
         advance = placement.from_host(staged, plan.kernel, plan.mesh, threads)
         yield Pacer(advance, jax.process_count() > 1 and plan.mesh is not None), threads

@@ -8,6 +8,7 @@ from jax import Array
 from jaxprob.core.arrays import PyTree
 from jaxprob.core.inputs import as_key
 from jaxprob.core.pytree import Pytree, static
+from jaxprob.core.strictness import lenient
 from jaxprob.models.batching import map_over_values
 from jaxprob.models.model import Model
 from jaxprob.models.trace import join_terms
@@ -50,6 +51,7 @@ class Potential(Pytree):
         """The model's own values at z, recorded ones included."""
         return self._at(Target.constrain, z)
 
+    @lenient
     def unconstrain(self, values: Any) -> Any:
         """The z at which the unknowns have these values. Recorded values are ignored."""
         outline = self.model._outline()
@@ -58,6 +60,7 @@ class Potential(Pytree):
         z = map_over_values(Target.unconstrain, self._as_target(), sites, outline.shapes("unknown"))
         return self._naming.from_sites(z)
 
+    @lenient
     def init(self, key: Any) -> Any:
         """A random z near 0 at which the energy and its gradient are finite.
 

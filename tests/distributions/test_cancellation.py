@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxprob as jp
-from tests.helpers import KEY, assert_follows, quick_jit
+from tests.helpers import KEY, assert_follows, assert_frequencies, quick_jit
 
 
 def compare(ours, exact, rows, **tolerance):
@@ -126,6 +126,12 @@ def test_a_mixture_truncated_to_the_valley_between_its_peaks():
     density, mass = stats.norm.pdf([11.5, 6.5]) @ [0.4, 0.6], cdf(3) - cdf(-3)
     assert_allclose(log_prob, np.log(density / mass), atol=1e-4)
     assert_follows(x, lambda x: (cdf(x) - cdf(-3)) / mass)
+
+
+def test_a_count_truncated_to_a_sliver_of_its_mass():
+    d = jp.Truncated(jp.Categorical(probs=[1, 1e-12, 3e-12, 1]), 1, 2)
+    x = quick_jit(lambda d: d.sample(KEY, (2000,)))(d)
+    assert_frequencies([np.sum(x == 1), np.sum(x != 1)], [1, 3])
 
 
 def kumaraswamy_variance(a, b):

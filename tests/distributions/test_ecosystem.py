@@ -20,7 +20,7 @@ KINDS = [
     "Gamma",
     "Categorical-logits",
     "MultivariateNormal-covariance",
-    "Truncated-normal",
+    "ZeroInflated",
     "Mixture-listed",
     "HiddenMarkov",
 ]

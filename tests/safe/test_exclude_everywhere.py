@@ -46,10 +46,10 @@ LIBRARIES = {
     "numpy.linalg": of_matrix(jnp.linalg, "cholesky inv det slogdet eigvalsh svdvals qr norm"),
     "nn": named(nn, "relu gelu elu softplus softmax log_softmax logsumexp glu standardize mish"),
     "scipy": {
-        **named(special, "gammaln digamma erfinv ndtri log_ndtr logit entr i1e"),
-        **of_two(special, "betaln xlogy rel_entr"),
+        **named(special, "gammaln digamma erfinv ndtr logit entr i1e"),
+        **of_two(special, "xlogy rel_entr"),
         **of_two(signal, "fftconvolve"),
-        "t": lambda x: stats.t.logpdf(x, 3 + x),
+        "cauchy": lambda x: stats.cauchy.logpdf(x, 1, x),
         "cho_solve": lambda x: linalg.cho_solve(linalg.cho_factor(matrix(x)), x[1:]),
         "map_coordinates": lambda x: ndimage.map_coordinates(x, [3 * x], 1),
     },

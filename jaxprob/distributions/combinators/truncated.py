@@ -129,19 +129,27 @@ class Truncated(WithLogTail, WithBounds):
         That tail cannot resolve a small part of itself: the whole mass, or a `share` of it.
         """
         has_both_bounds = self.low is not None and self.high is not None
-        if self.base._is_piecewise and has_both_bounds:
-            return tails.invert(self, jnp.minimum(log_below, log_above), log_above < log_below)
+        if self.base._is_piecewise and has_both_bounds and not self.support.is_discrete:
+            return self._by_own_tails(log_below, log_above)
         (low, high), mass = self._ends(), self._log_mass()
         below = log_add(self.base.log_cdf(self._just_below(low)), log_below + mass)
         above = log_add(self.base.log_sf(high), log_above + mass)
         tail = jnp.where(above < below, above, below)
         x = tails.invert(self.base, tail, above < below)
         value = jnp.clip(x, low, high)
-        if not self.base._is_piecewise and (has_both_bounds or share is not None):
-            is_short = mass + jnp.log(1 if share is None else share) - tail < math.log(SHORT)
-            known = jax.lax.stop_gradient((self, value, log_below + mass, log_above + mass))
-            value = _polish(*known, is_short)
+        is_short = mass + jnp.log(1 if share is None else share) - tail < math.log(SHORT)
+        fixed, start, *shares = jax.lax.stop_gradient((self, value, log_below, log_above))
+        if self.support.is_discrete and has_both_bounds:
+            value = jax.lax.cond(
+                is_short.any(), lambda: fixed._by_own_tails(*shares), lambda: start
+            )
+        elif not self.base._is_piecewise and (has_both_bounds or share is not None):
+            value = _polish(fixed, start, is_short, *shares)
         return as_if(x, value)
+
+    def _by_own_tails(self, log_below: Array, log_above: Array) -> Array:
+        """By bisection, which is slow, but sees a mass however small it is in the base."""
+        return tails.invert(self, jnp.minimum(log_below, log_above), log_above < log_below)
 
     def _solve_tail(self, log_q: Array, upper: Array) -> Array:
         if self.base._is_piecewise:
@@ -184,11 +192,11 @@ def _nan_unless_converged(rule: Rule) -> Array:
     return jnp.where(rule.error_of(rule.points - mean) > allowed, jnp.nan, 1)
 
 
-def _polish(d: Truncated, x: Array, log_below: Array, log_above: Array, wanted: Array) -> Array:
+def _polish(d: Truncated, x: Array, wanted: Array, log_below: Array, log_above: Array) -> Array:
     """Newton's steps on the base's mass between x and the nearer bound, if any x wants them."""
     low, high = d._ends()
     upper = log_above < log_below
-    target = jnp.where(upper, log_above, log_below)
+    target = jnp.where(upper, log_above, log_below) + d._log_mass()
 
     def improve(state: tuple[int, Array]) -> tuple[int, Array]:
         count, x = state

@@ -1,6 +1,5 @@
 """Divergences within a family, written so that they vanish without cancelling."""
 
-import itertools
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -115,7 +114,7 @@ def _gamma(p: Any, q: Any) -> Array:
     return shapes + deviance(b, matched - b, jnp.log(matched))
 
 
-_ONE_HOT = OneHotCategorical, OneHotCategoricalStraightThrough
+_ONE_HOT: tuple[type, ...] = OneHotCategorical, OneHotCategoricalStraightThrough
 
 RULES: Mapping[tuple[type, type], Callable[[Any, Any], Array]] = MappingProxyType(
     {
@@ -137,5 +136,5 @@ RULES: Mapping[tuple[type, type], Callable[[Any, Any], Array]] = MappingProxyTyp
             Poisson: lambda p, q: deviance(p.rate, q.rate - p.rate, log(q.rate)),
         }.items()
     }
-    | dict.fromkeys(itertools.product(_ONE_HOT, repeat=2), _categorical)
+    | {(p, q): _categorical for p in _ONE_HOT for q in _ONE_HOT}
 )

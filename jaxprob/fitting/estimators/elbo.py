@@ -7,6 +7,7 @@ import jax
 from jax import Array
 
 from jaxprob.core.inputs import as_count, as_key
+from jaxprob.core.strictness import lenient
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.fitting.estimators import surrogates
 from jaxprob.targets.adapters import as_model
@@ -14,6 +15,7 @@ from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.staging import call_traced
 
 
+@lenient
 def negative_elbo(target: Any, guide: Any, key: Any, *, num_samples: int = 1) -> Array:
     """An estimate of E[log q(x) - log p(x, data)] for x from the guide q, to be minimised.
 

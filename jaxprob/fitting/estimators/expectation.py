@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxprob.core.arrays import is_float
 from jaxprob.core.inputs import as_count, as_key
+from jaxprob.core.strictness import lenient
 from jaxprob.distributions.enumeration import Outcomes, outcomes_of
 from jaxprob.distributions.trees import flatten_distributions
 from jaxprob.fitting.estimators import surrogates
@@ -21,6 +22,7 @@ Estimator = Literal["auto", "pathwise", "score", "exact"]
 _MOST_SUMMED = 2**20
 
 
+@lenient
 def expectation(
     f: Callable[[Any], Any],
     d: Any,

@@ -12,6 +12,7 @@ from jaxprob.core.arrays import is_traced, to_device, working_dtype
 from jaxprob.core.inputs import as_count, as_float, as_names
 from jaxprob.core.parameters import require_member
 from jaxprob.core.pytree import Pytree
+from jaxprob.core.strictness import lenient
 from jaxprob.distributions import edges
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.distributions.guards import as_point
@@ -46,6 +47,7 @@ class Fit(Maximised, Pytree):
         return {path: values[path] for path in self._minimum.params}
 
 
+@lenient
 def fit(
     distribution: Any,
     data: Any,

@@ -12,6 +12,7 @@ from jaxprob.constraints import Constraint
 from jaxprob.constraints._vectors import log_weights, weights
 from jaxprob.core.inputs import as_float, as_names
 from jaxprob.core.parameters import Parametrised
+from jaxprob.core.strictness import lenient
 from jaxprob.distributions.trees import flatten_distributions
 from jaxprob.models.arguments import is_within, path_name
 
@@ -23,6 +24,7 @@ Change = Callable[[str, Array, Constraint], Array]
 _FAR = 15.0  # stands in for a parameter that starts on the edge of its set, such as probs=0
 
 
+@lenient
 def to_unconstrained(distribution: Any, *, fixed: Any = ()) -> dict[str, Array]:
     """The parameters of a distribution, or a pytree of them, as real arrays by dotted path.
 
@@ -47,6 +49,7 @@ def to_unconstrained(distribution: Any, *, fixed: Any = ()) -> dict[str, Array]:
     return {path: x for path, x in found.items() if not is_within(path, fixed)}
 
 
+@lenient
 def from_unconstrained(distribution: T, params: Mapping[str, Any]) -> T:
     """`distribution`, with the parameters in `params` mapped back from `to_unconstrained`.
 

@@ -6,7 +6,6 @@ a CPU, outside `jit`, only its gradient is compiled, and NumPy takes the same st
 
 import functools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import jax
@@ -16,6 +15,7 @@ from jax import Array
 from jaxprob.core import host
 from jaxprob.core.arrays import AnyArray, is_inside_trace, is_traced
 from jaxprob.core.progress import Bar
+from jaxprob.core.strictness import LenientThreads
 from jaxprob.fitting.guides import Weights
 from jaxprob.fitting.variational import gaussians
 from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, StepResult
@@ -71,7 +71,7 @@ class _Evaluator(NamedTuple):
         is_eager = not (is_inside_trace() or is_traced(program, problem, start))
         if not (is_quick and is_eager and jax.default_backend() == "cpu"):
             return cls(_noise, program)
-        with ThreadPoolExecutor(2) as threads:
+        with LenientThreads(2) as threads:
             evaluate = compile_ahead(threads, program, problem, positions, row)
             noise = compile_ahead(threads, _noise, problem, _FIRST, _FIRST)
         return cls(_to_numpy(noise), _to_numpy(evaluate), True)

@@ -10,6 +10,7 @@ from jaxprob.core import host
 from jaxprob.core.arrays import AnyArray, PyTree, is_inside_trace, is_traced
 from jaxprob.core.inputs import as_count, as_float, as_key
 from jaxprob.core.progress import Bar
+from jaxprob.core.strictness import lenient
 from jaxprob.fitting.minimizing.minimize import check_optimizer
 from jaxprob.fitting.variational import by_natural_gradients, by_optax, gaussians
 from jaxprob.fitting.variational.annealing import Schedule
@@ -22,6 +23,7 @@ from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import call_traced
 
 
+@lenient
 def vi(
     target: Any,
     key: Any,

@@ -19,10 +19,10 @@ from jaxprob.safe._exclude.selecting import with_selections
 from jaxprob.tracing.jaxprs import touches_ref
 
 
-def call_jaxpr(jaxpr: Jaxpr, args: Sequence[Any]) -> Sequence[Array]:
+def call_jaxpr(jaxpr: Jaxpr, args: Sequence[Any]) -> list[Array]:
     """The outputs of an open jaxpr, with derivatives that leave unreached elements out."""
     if any(map(touches_ref, jaxpr.eqns)):  # JAX cannot transpose a write apart from its function
-        return as_function(jaxpr)(*args)
+        return list(as_function(jaxpr)(*args))
 
     @jax.custom_jvp
     def excluding_unused(*args: Array) -> list[Array]:
