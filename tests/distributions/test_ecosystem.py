@@ -35,14 +35,13 @@ def inputs(row):
 def test_a_family_of_each_kind_under_the_strict_modes(name):
     row = TABLE[name]
     parameters, x = inputs(row)
-    ones = jnp.ones((2, 2))
+
+    def total(parameters, x):
+        return row.make(**parameters).log_prob(x).sum()
 
     def everything():
-        d = row.make(**parameters)
-        value, pull_back = jax.vjp(
-            lambda parameters: row.make(**parameters).log_prob(x), parameters
-        )
-        return value, pull_back(ones), d.sample(KEY, (3,)), d.mean(), d.support.contains(x)
+        d, slopes = row.make(**parameters), jax.jit(jax.grad(total))(parameters, x)
+        return d.log_prob(x), slopes, d.sample(KEY, (3,)), d.mean(), d.support.contains(x)
 
     with strictly():
         found = everything()

@@ -17,7 +17,7 @@ MEAN, VARIANCE = Y.sum(0) / 4, 1 / 4
 
 @jp.model
 def means(site):
-    site("y", jp.Normal(site("mean", jp.Normal(0, 1), shape=(2,)), 1), shape=(3, 2))
+    site("y", jp.Normal(site("mean", jp.Normal(0, 1), shape=(2,)), 1), shape=(3,))
 
 
 @pytest.mark.parametrize("sampler", [jp.nuts, jp.hmc])
