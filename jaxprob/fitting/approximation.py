@@ -9,6 +9,7 @@ from jaxprob.core import moved
 from jaxprob.core.arrays import PyTree, Shape
 from jaxprob.core.display import brief
 from jaxprob.core.inputs import as_key, as_shape
+from jaxprob.core.sharding import apart_from_the_current_mesh
 from jaxprob.diagnostics._verdicts import Judged
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.distribution import Distribution
@@ -64,11 +65,13 @@ class Approximation(Judged[PyTree], Distribution, guarded=False):
         """The unknowns and the recorded values, with `shape` in front."""
         return self.sample_and_log_prob(key, shape)[0]
 
+    @apart_from_the_current_mesh()
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Any, Array]:
         key, shape = as_key(key), as_shape(shape)
         self._require_single()
         return call_traced(lambda guide, key: guide.draw(key, shape), self._guide, key)
 
+    @apart_from_the_current_mesh()
     def log_prob(self, x: Any) -> Array:
         """The log density of the unknowns in x. Recorded values are ignored."""
         self._require_single()

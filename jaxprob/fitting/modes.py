@@ -1,21 +1,28 @@
 """The posterior's mode, and the Gaussian that matches its curvature there."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxprob.core import moved
 from jaxprob.core.arrays import is_traced
 from jaxprob.core.inputs import as_count, as_key
 from jaxprob.core.pytree import Pytree
+from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.diagnostics._verdicts import flagged
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.fitting.approximation import Approximation
-from jaxprob.fitting.minimizing.lbfgs import gradient_and_hessian
-from jaxprob.fitting.minimizing.minimize import Minimum, best_of, check_optimizer
+from jaxprob.fitting.importance import effective_share, log_mean_weight, shift_of_mean
+from jaxprob.fitting.minimizing.curvature import curvature_of
+from jaxprob.fitting.minimizing.landscape import Landscape
+from jaxprob.fitting.minimizing.minimize import Minimum, best_of
+from jaxprob.fitting.minimizing.optimizers import check_optimizer
 from jaxprob.fitting.minimizing.verdict import Maximised, problems_of
 from jaxprob.special import triangular
 from jaxprob.targets.blame import no_start_error
@@ -24,6 +31,10 @@ from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.staging import call_traced
 
 T = TypeVar("T")
+
+_CHECKS = 1000  # draws, by which a Laplace approximation is judged
+# No posterior is quite Gaussian, so these are far looser than what is asked of `jp.vi`.
+_LARGEST_EVIDENCE_ERROR, _LEAST_EFFECTIVE, _LARGEST_SHIFT = 0.5, 0.05, 1.0
 
 
 class Mode(Maximised, Pytree):
@@ -46,18 +57,39 @@ class Mode(Maximised, Pytree):
         return self.values
 
 
+class _Misfit(NamedTuple):
+    """What importance sampling from the Gaussian finds."""
+
+    evidence_error: Array
+    effective: Array  # the share of the draws that the weights leave
+    shifts: dict[str, Array]  # how far they move each site's mean, in standard deviations
+
+
+class _Findings(NamedTuple):
+    minimum: Minimum
+    flat: Sites
+    misfit: _Misfit | None
+
+
 class LaplaceApproximation(Approximation, guarded=False):
     """What `jp.laplace` returns. `log_evidence` is its estimate of log p(data)."""
 
     log_evidence: Array
     _minimum: Minimum
     _flat: dict[str, Array]  # the sites along which the density is not curved downwards
+    _misfit: _Misfit | None
 
-    def _findings(self) -> tuple[Minimum, Sites]:
-        return self._minimum, self._flat
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A released pickle was not judged by importance sampling."""
+        moved.restore(self, {"_misfit": None} | fields)
 
-    def _problems(self, findings: tuple[Minimum, Sites]) -> Iterator[str]:
-        minimum, flat = findings
+    def _findings(self) -> _Findings:
+        return _Findings(self._minimum, self._flat, self._misfit)
+
+    def _problems(self, findings: _Findings) -> Iterator[str]:
+        minimum, flat, misfit = findings
+        if flagged(flat):  # which is a ridge too, and is named once
+            minimum = minimum._replace(ridge=None)
         yield from problems_of(minimum, "density")
         if names := flagged(flat):
             yield (
@@ -65,6 +97,20 @@ class LaplaceApproximation(Approximation, guarded=False):
                 " and the width of this one is arbitrary. Give those sites a firmer prior, remove"
                 " what the data cannot tell apart, or use jp.nuts."
             )
+        elif misfit is not None and _is_far_off(misfit):
+            worst = max(misfit.shifts, key=lambda name: misfit.shifts[name])
+            yield (
+                "The posterior is far from this Gaussian, which should not be trusted, least of"
+                f" all in {worst!r}. Importance weights move log_evidence by"
+                f" {misfit.evidence_error:.2f}, move a mean by {misfit.shifts[worst]:.2f} standard"
+                f" deviations, and leave {misfit.effective:.1%} of the draws. Use jp.nuts or jp.vi."
+            )
+
+
+def _is_far_off(misfit: _Misfit) -> bool:
+    is_near = abs(misfit.evidence_error) <= _LARGEST_EVIDENCE_ERROR
+    is_near &= misfit.effective >= _LEAST_EFFECTIVE
+    return not (is_near and max(misfit.shifts.values()) <= _LARGEST_SHIFT)
 
 
 @lenient
@@ -126,42 +172,47 @@ class _Search(NamedTuple):
     optimizer: Any
     max_steps: int
 
+    @apart_from_the_current_mesh()
     def climb(
-        self, subject: Any, key: Any, conclude: Callable[[Target, Minimum], T], jacobian: bool
+        self,
+        subject: Any,
+        key: Any,
+        conclude: Callable[[Target, Minimum, Array], T],
+        jacobian: bool,
     ) -> T:
         key, max_steps = as_key(key), as_count(self.max_steps, "max_steps")
         count = as_count(self.num_starts, "num_starts")
         check_optimizer(self.optimizer)
 
-        def run(starts: Starts, key: Array) -> tuple[T, Array, Array]:
+        def loss(target: Target, z: Sites) -> Array:
+            return -target.total(z, jacobian)
+
+        def begin(starts: Starts, key: Array) -> tuple[dict[str, Array], Array]:
             target, unpack = starts.target, starts.target.packing.unpack
-
-            def loss(z: Sites) -> Array:
-                return -target.total(z, jacobian)
-
             # The first start is the best of many, one all but 0: with covariates of 1e4, any other
             # coefficient overflows. The others are left to chance, so as to find other modes.
             points = starts.draw(key, count)
-            scores = jax.lax.map(lambda x: -loss(unpack(x)), points.reshape(-1, target.size))
+            flat = points.reshape(-1, target.size)
+            scores = jax.lax.map(lambda x: -loss(target, unpack(x)), flat)
             scores = jnp.where(jnp.isfinite(scores), scores, -jnp.inf).reshape(count, -1)
             chosen = points[jnp.arange(count), choose(scores)[0].at[0].set(scores[0].argmax())]
-            minimum = best_of(loss, unpack(chosen), self.optimizer, max_steps)
-            return conclude(target, minimum), minimum.loss, points[0]
+            return unpack(chosen), points[0]
 
-        starts = Starts.prepare(subject, self.init, key, count)
-        result, loss, tried = call_traced(run, starts, key)
-        if not is_traced(result) and not float(loss) < jnp.inf:
+        starts = Starts.prepare(with_automatic_axes(subject), self.init, key, count)
+        chosen, tried = call_traced(begin, starts, key)
+        minimum = best_of(Landscape(loss, starts.target, chosen), chosen, self.optimizer, max_steps)
+        if not is_traced(minimum) and not minimum.loss < np.inf:
             raise no_start_error(starts.target, jax.device_get(tried), bool(starts.given))
-        return result
+        return call_traced(conclude, starts.target, minimum, key)
 
 
-def _report_mode(target: Target, minimum: Minimum) -> Mode:
+def _report_mode(target: Target, minimum: Minimum, _key: Array) -> Mode:
     return Mode(target.constrain(minimum.params), -minimum.loss, minimum.converged, minimum)
 
 
-def _fit_gaussian(target: Target, minimum: Minimum) -> LaplaceApproximation:
+def _fit_gaussian(target: Target, minimum: Minimum, key: Array) -> LaplaceApproximation:
     packing, mode = target.packing, target.packing.pack(minimum.params)
-    _, hessian = gradient_and_hessian(lambda x: -target.log_density(x), mode)
+    hessian = curvature_of(lambda x: -target.log_density(x), mode).hessian
     is_known = jnp.isfinite(hessian).all(0) & (jnp.diag(hessian) > 0)
     scales = jnp.where(is_known, jnp.diag(hessian), 1) ** -0.5
     scaled = jnp.where(is_known & is_known[:, None], hessian * scales * scales[:, None], 0)
@@ -173,4 +224,20 @@ def _fit_gaussian(target: Target, minimum: Minimum) -> LaplaceApproximation:
     flat = jax.tree.map(jnp.any, packing.unpack((share > 0.1 * share.max()).astype(mode.dtype)))
     converged = minimum.converged & ~is_flat.any()
     log_evidence = -minimum.loss - gaussian.log_prob(mode)
-    return LaplaceApproximation(gaussian, converged, target, log_evidence, minimum, flat)
+    misfit = _measure_misfit(target, gaussian, log_evidence, jax.random.fold_in(key, _CHECKS))
+    return LaplaceApproximation(gaussian, converged, target, log_evidence, minimum, flat, misfit)
+
+
+def _measure_misfit(
+    target: Target, gaussian: MultivariateNormal, log_evidence: Array, key: Array
+) -> _Misfit:
+    x, own = gaussian.sample_and_log_prob(key, (_CHECKS,))
+    log_weights = jax.lax.map(target.log_density, x) - own
+    log_weights = jnp.where(jnp.isnan(log_weights), -jnp.inf, log_weights)
+    # Truncated (Ionides, 2008), so that one draw in a heavy tail does not condemn a fair fit.
+    log_weights = jnp.minimum(log_weights, log_mean_weight(log_weights) + math.log(_CHECKS) / 2)
+    return _Misfit(
+        evidence_error=log_mean_weight(log_weights) - log_evidence,
+        effective=effective_share(log_weights),
+        shifts={n: shift_of_mean(z, log_weights) for n, z in target.packing.unpack(x).items()},
+    )

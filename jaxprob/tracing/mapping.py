@@ -15,6 +15,14 @@ Y = TypeVar("Y")
 _LARGEST_BLOCK = 64
 
 
+def map_at_once(f: Callable[[X], Y], inputs: X, size: int) -> Y:
+    """`vmap`, or a loop if `f` holds a callback that has no rule for it."""
+    try:
+        return jax.vmap(f, axis_size=size)(inputs)
+    except NotImplementedError:
+        return jax.lax.scan(lambda _, x: (None, f(x)), None, inputs, size)[1]
+
+
 def map_in_blocks(f: Callable[[X], Y], inputs: X, shape: Shape) -> Y:
     """Map `f` over the leading `shape` of every leaf of `inputs`."""
     if shape == ():
@@ -26,6 +34,7 @@ def map_in_blocks(f: Callable[[X], Y], inputs: X, shape: Shape) -> Y:
         return jax.tree.map(lambda leaf: leaf.reshape(new + leaf.shape[ndim:]), tree)
 
     blocks = reshape(inputs, len(shape), (count // block, block))
-    vectorised = jax.vmap(f, axis_size=block)
-    _, outputs = jax.lax.scan(lambda _, x: (None, vectorised(x)), None, blocks, count // block)
+    _, outputs = jax.lax.scan(
+        lambda _, x: (None, map_at_once(f, x, block)), None, blocks, count // block
+    )
     return reshape(outputs, 2, shape)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import jaxprob as jp
-from tests.distributions.table import TABLE
+from tests.distributions.table import TABLE, families, log_density
 from tests.helpers import assert_trees_close, compilations, quietly
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -73,6 +73,76 @@ def test_at_least_as_likely_as_scipys_fit(name):
         assert_allclose(result.distribution.log_prob(x).sum(), result.log_likelihood, rtol=1e-9)
 
 
+# The families that SciPy cannot fit, by their rows in the table of all families.
+OTHERS = [
+    "Bernoulli-logits",
+    "Categorical-probs",
+    "OneHotCategorical",
+    "OneHotCategoricalStraightThrough",
+    "Dirichlet",
+    "HalfStudentT",
+    "BetaProportion",
+    "Kumaraswamy",
+    "ContinuousBernoulli",
+    "RelaxedBernoulli",
+    "RelaxedOneHotCategorical",
+    "Geometric",
+    "NegativeBinomial",
+    "BetaBinomial",
+    "Multinomial",
+    "DirichletMultinomial",
+    "OrderedLogistic",
+    "LowRankMultivariateNormal",
+    "MultivariateStudentT",
+    "MatrixNormal",
+    "ZeroSumNormal",
+    "GaussianRandomWalk",
+    "LKJCholesky",
+    "Wishart",
+    "InverseWishart",
+    "Censored",
+    "ZeroInflated",
+    "Hurdle",
+    "Independent",
+    "Transformed-affine",
+    "Masked",
+    "LinearGaussianSSM",
+    "HiddenMarkov",
+]
+AGAINST_CLOSED_FORMS = {
+    jp.Poisson,
+    jp.NegativeBinomial2,
+    jp.Binomial,
+    jp.Truncated,
+    jp.Mixture,
+    jp.Ordered,
+    jp.MultivariateNormal,
+}
+NOT_FITTED = {
+    jp.Flat: "it has no parameter",
+    jp.Delta: "its likelihood is 0 or 1, with no slope to follow",
+    jp.DiscreteUniform: "its parameters are whole numbers",
+}
+
+
+def test_every_family_is_fitted_or_has_a_reason():
+    by_scipy = {type(start()) for start, *_ in SHARED.values()}
+    others = {type(TABLE[name].build()) for name in OTHERS}
+    assert families() == by_scipy | others | AGAINST_CLOSED_FORMS | set(NOT_FITTED)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_a_fit_from_afar_beats_the_truth_by_what_chance_allows(name):
+    """Wilks: twice the gain is chi-squared, with at most a degree for each free number."""
+    row = TABLE[name]
+    start, x = row.build(1), row.points(500)
+    result = jp.fit(start, x[:, 0])
+    gain = result.log_likelihood - log_density(row, x)[:, 0].sum()
+    free = jax.eval_shape(jp.to_unconstrained, start)
+    degrees = sum(leaf.size for leaf in free.values())
+    assert result.converged and 0 < 2 * gain < stats.chi2.isf(1e-4, degrees)
+
+
 @pytest.mark.parametrize("name", ["Gamma", "StudentT"])
 def test_float32_finds_the_same_maximum(name):
     for x in data_sets(name)[:2]:
@@ -92,6 +162,12 @@ def test_counts_against_closed_forms():
     assert_allclose(special.digamma(x + r).mean() - special.digamma(r), np.log1p(x.mean() / r))
     trials = jp.fit(jp.Binomial(9, probs=0.0), [1, 2, 6]).distribution
     assert trials.total_count == 9 and trials.probs == pytest.approx(1 / 3)
+
+
+def test_sorted_draws_are_fitted_like_plain_ones():
+    x = np.sort(np.random.default_rng(0).exponential(3, (50, 4)))
+    found = jp.fit(jp.Ordered(jp.Exponential(), 4), x).distribution
+    assert_allclose(found.base.rate, 1 / x.mean(), rtol=1e-6)
 
 
 def test_censored_weibull_matches_scipy():

@@ -12,6 +12,7 @@ from jaxprob.distributions.distribution import Distribution
 from jaxprob.fitting.estimators import surrogates
 from jaxprob.targets.adapters import as_model
 from jaxprob.targets.target import Sites, Target
+from jaxprob.tracing.mapping import map_at_once
 from jaxprob.tracing.staging import call_traced
 
 
@@ -65,5 +66,5 @@ def estimate_elbo(
         values = {name: values[name] for name in names}
         return log_joint(values) - fixed.log_prob(values), log_prob
 
-    log_weights, log_probs = jax.vmap(one)(jax.random.split(key, count))
+    log_weights, log_probs = map_at_once(one, jax.random.split(key, count), count)
     return surrogates.weighted_mean(log_weights, log_probs), log_weights

@@ -1,6 +1,6 @@
 """Maximum likelihood for a distribution."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,17 +8,23 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.core.arrays import is_traced, to_device, working_dtype
+from jaxprob.core import host
+from jaxprob.core.arrays import AnyArray, is_traced, to_device, working_dtype
+from jaxprob.core.display import warn
 from jaxprob.core.inputs import as_count, as_float, as_names
 from jaxprob.core.parameters import require_member
 from jaxprob.core.pytree import Pytree
+from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.distributions import edges
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.distributions.guards import as_point
 from jaxprob.fitting.likelihood.guess import guess
 from jaxprob.fitting.likelihood.parameters import from_unconstrained, map_free, to_unconstrained
-from jaxprob.fitting.minimizing.minimize import Minimum, Optimizer, best_of, check_optimizer
+from jaxprob.fitting.minimizing.landscape import Landscape, Params
+from jaxprob.fitting.minimizing.minimize import Minimum, best_of
+from jaxprob.fitting.minimizing.optimizers import check_optimizer
+from jaxprob.fitting.minimizing.probing import look_around
 from jaxprob.fitting.minimizing.verdict import Maximised
 from jaxprob.models.observations import Censoring, Imputed, Missing, Observation, as_observation
 from jaxprob.tracing.staging import call_traced
@@ -48,6 +54,7 @@ class Fit(Maximised, Pytree):
 
 
 @lenient
+@apart_from_the_current_mesh()
 def fit(
     distribution: Any,
     data: Any,
@@ -77,6 +84,7 @@ def fit(
     """
     require_distribution(distribution, "The first argument of fit")
     check_optimizer(optimizer)
+    distribution, data, weights = with_automatic_axes((distribution, data, weights))
     max_steps, observation = as_count(max_steps, "max_steps"), as_observation("data", data)
     if isinstance(observation, Imputed):
         raise TypeError("fit cannot impute. Pass jp.missing(data) to leave the gaps out.")
@@ -87,39 +95,70 @@ def fit(
     fixed = as_names(fixed)
     _check_data(distribution, observation, weights, fixed)
 
-    def run(start: Distribution, observation: Observation, weights: Array) -> Fit:
-        return _fit(edges.promote(start, dtype), observation, weights, fixed, optimizer, max_steps)
+    def begin(given: _Sample) -> tuple[_Sample, Params]:
+        return _find_starts(given._replace(start=edges.promote(given.start, dtype)), fixed)
 
-    return call_traced(run, distribution, observation, weights)._announced()
+    sample, starts = call_traced(begin, _Sample(distribution, observation, weights))
+    if not starts:
+        return call_traced(_score_as_it_is, sample)._announced()
+    landscape = Landscape(_Sample.loss, sample, starts)
+    minimum = best_of(landscape, starts, optimizer, max_steps)
+    # A family may have more parameters than it needs, and all on their ridge are one distribution.
+    minimum = minimum._replace(ridge=None, collapsed=_has_collapsed(landscape, minimum))
+    return call_traced(_conclude, sample.start, sample.weights, minimum)._announced()
 
 
-def _fit(
-    start: Distribution,
-    data: Observation,
-    weights: Array,
-    fixed: tuple[str, ...],
-    optimizer: Optimizer | None,
-    max_steps: int,
-) -> Fit:
+class _Sample(NamedTuple):
+    """The data, and the distribution that supplies whatever is not fitted."""
+
+    start: Distribution
+    data: Observation
+    weights: Array
+
+    def terms(self, params: Params) -> Array:
+        log_probs = self.data.log_prob(from_unconstrained(self.start, params), self.data.values)
+        return jnp.where(self.weights > 0, self.weights * log_probs, 0)
+
+    def loss(self, params: Params) -> Array:
+        return -self.terms(params).sum() / self.weights.sum()
+
+
+def _find_starts(sample: _Sample, fixed: tuple[str, ...]) -> tuple[_Sample, Params]:
+    """The user's parameters and a guess, stacked."""
+    start, data, weights = sample
     used = edges.with_event_axes(weights > 0, len(start.event_shape)) & ~jnp.isnan(data.values)
     start, ends = _close_in(start, data, used, fixed)
-    params = to_unconstrained(start, fixed=(*fixed, *ends))
+    sample, params = sample._replace(start=start), to_unconstrained(start, fixed=(*fixed, *ends))
+    if not params:
+        return sample, {}
+    other = guess(start, params, jnp.broadcast_to(data.values, used.shape), used, sample.terms)
+    return sample, jax.tree.map(lambda *both: jnp.stack(both), params, other)
 
-    def terms(params: dict[str, Array]) -> Array:
-        d = from_unconstrained(start, params)
-        return jnp.where(weights > 0, weights * data.log_prob(d, data.values), 0)
 
-    def loss(params: dict[str, Array]) -> Array:
-        return -terms(params).sum() / weights.sum()
+def _score_as_it_is(sample: _Sample) -> Fit:
+    minimum = Minimum({}, sample.loss({}), jnp.asarray(True), runaway={}, unsettled={})
+    return _conclude(sample.start, sample.weights, minimum)
 
-    if params:
-        other = guess(start, params, jnp.broadcast_to(data.values, used.shape), used, terms)
-        starts = jax.tree.map(lambda *both: jnp.stack(both), params, other)
-        minimum = best_of(loss, starts, optimizer, max_steps)
-    else:
-        minimum = Minimum({}, loss({}), jnp.asarray(True), {}, {})
+
+def _conclude(start: Distribution, weights: Array, minimum: Minimum) -> Fit:
     total = -minimum.loss * weights.sum()
     return Fit(from_unconstrained(start, minimum.params), total, minimum.converged, minimum)
+
+
+def _has_collapsed(landscape: Landscape, minimum: Minimum) -> AnyArray:
+    """Whether the fit is lost when the data moves by a few units of its last digit.
+
+    On constant or collinear data a fit narrows until it meets the rounding, and is at rest there.
+    """
+    sample: _Sample = landscape.data
+    values, x = host.on_host(sample.data.values), landscape.flatten(minimum.params)
+    signs = host.array_module(values).arange(values.size).reshape(values.shape) % 3 - 1
+    nudged = values * (1 + 5 * np.finfo(values.dtype).eps * signs.astype(values.dtype))
+    moved = sample._replace(data=sample.data._with(values=nudged))
+    with np.errstate(all="ignore"):
+        loss = look_around(landscape, x, x - x, moved).here
+    # Data that leaves the support, as counts do, shows nothing.
+    return (loss > minimum.loss + 0.5) & (loss < np.inf)
 
 
 def _close_in(
@@ -163,8 +202,15 @@ def _check_data(d: Distribution, data: Observation, weights: Array, fixed: tuple
         return
     values = np.asarray(data.exact_values)
     used = (np.asarray(weights) > 0)[(..., *[None] * len(d.event_shape))]
-    if not (used & ~np.isnan(values if isinstance(data, Missing) else 0 * used)).any():
+    seen = used & ~np.isnan(values) if isinstance(data, Missing) else used
+    if not seen.any():
         raise ValueError(f"data is all gaps or has no weight, so it says nothing about {name}.")
+    rows = range(weights.ndim - len(d.batch_shape))
+    if (unseen := ~seen.any((*rows, *range(weights.ndim, seen.ndim)))).any():
+        warn(
+            f"data is all gaps or has no weight for a part of {name}'s batch, the first at"
+            f" {np.argwhere(unseen)[0].tolist()}. Its own parameters stay arbitrary: leave it out."
+        )
 
     def check_support() -> None:
         """A support that moves with the parameters comes out traced, and is not checked."""

@@ -6,10 +6,12 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxprob.constraints import Constraint
+from jaxprob.constraints import Constraint, real
 from jaxprob.constraints._vectors import log_weights, weights
+from jaxprob.core.arrays import PyTree, is_float
 from jaxprob.core.inputs import as_float, as_names
 from jaxprob.core.parameters import Parametrised
 from jaxprob.core.strictness import lenient
@@ -29,7 +31,8 @@ def to_unconstrained(distribution: Any, *, fixed: Any = ()) -> dict[str, Array]:
     """The parameters of a distribution, or a pytree of them, as real arrays by dotted path.
 
     Counts, masks, the bounds of `Truncated` and `Censored`, and whatever `fixed` names are left
-    out. A path such as `"base"` fixes everything below it.
+    out. A path such as `"base"` fixes everything below it. A float array that is not declared with
+    `jp.parameter` may take any real value, unless its name starts with an underscore.
 
     >>> print(jp.to_unconstrained(jp.Truncated(jp.Normal(2, 1), low=0), fixed="base.loc"))
     {'base.scale': Array(0., dtype=float32...)}
@@ -87,12 +90,18 @@ def map_free(tree: T, change: Change) -> T:
 
 
 def _map_parts(tree: T, change: Change, prefix: str) -> T:
-    def visit(path: jax.tree_util.KeyPath, node: object) -> object:
+    def visit(path: jax.tree_util.KeyPath, node: PyTree) -> PyTree:
         if not isinstance(node, Parametrised):
-            return node
+            is_free = _is_float_array(node) and not path_name(path).startswith("_")
+            return change(prefix + path_name(path), node, real) if is_free else node
         return _map_own(node, change, f"{prefix}{path_name(path)}." if path else prefix)
 
     return jax.tree.map_with_path(visit, tree, is_leaf=lambda node: isinstance(node, Parametrised))
+
+
+def _is_float_array(leaf: PyTree) -> bool:
+    """Such as a weight in a user's bijector, which need not be declared as a parameter."""
+    return isinstance(leaf, float) or (isinstance(leaf, jax.Array | np.ndarray) and is_float(leaf))
 
 
 def _map_own(node: Parametrised, change: Change, prefix: str) -> Parametrised:

@@ -10,53 +10,33 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
-from jaxprob.core.arrays import AnyArray, PyTree
-
-Loss = Callable[[PyTree], Array]
+from jaxprob.core import host
+from jaxprob.core.arrays import AnyArray
+from jaxprob.fitting.minimizing.curvature import Curvature, Loss
+from jaxprob.fitting.minimizing.landscape import STEPS_PER_CALL, Landscape, rounding_error
+from jaxprob.tracing.staging import traced_once
 
 _MOST_WHITENED = 200  # unknowns, for which a Hessian is cheap enough
-_ROUND = 50  # steps between two Hessians
 _MOST_TRIALS = 60  # in one line search
 _PATIENCE = 3  # steps that gain nothing
 
 
-def lbfgs(loss: Loss, start: Array, max_steps: int) -> tuple[Array, Array]:
-    """Where it stopped, and whether it did so by itself. A loss that is undefined must be inf."""
-    if start.size > _MOST_WHITENED:
-        x, _, steps = _descend(loss, start, max_steps)
-        return x, steps < max_steps
-
-    def one_round(last: _Round) -> _Round:
-        frame, limit = _whitening(loss, last.x), jnp.minimum(_ROUND, max_steps - last.steps)
-        u, value, steps = _descend(lambda u: loss(last.x + (frame * u).sum(-1)), 0 * last.x, limit)
-        has_gained = value < last.value - rounding_error(value)
-        return _Round(last.x + (frame * u).sum(-1), value, ~has_gained, last.steps + steps)
-
-    first = _Round(start, jnp.asarray(jnp.inf, start.dtype))
-    last = jax.lax.while_loop(lambda r: ~r.settled & (r.steps < max_steps), one_round, first)
-    return last.x, last.settled
+class Stop(NamedTuple):
+    x: AnyArray
+    settled: AnyArray  # it stopped by itself, and not for want of steps
 
 
-class _Round(NamedTuple):
-    x: Array
-    value: Array
-    settled: AnyArray = False
-    steps: AnyArray = 0
+# From a start to where an optimiser stops.
+Descent = Callable[[AnyArray], Stop]
 
 
-def rounding_error(value: Array) -> Array:
-    """A change of the loss that rounding could explain."""
-    return 4 * jnp.finfo(value.dtype).eps * (1 + jnp.abs(value))
-
-
-def gradient_and_hessian(loss: Loss, x: Array) -> tuple[Array, Array]:
-    """In reverse mode twice, which a `custom_vjp` allows, and one row at a time."""
-    gradient, times_hessian = jax.vjp(jax.grad(loss), x)
-    (hessian,) = jax.lax.map(times_hessian, jnp.eye(x.size, dtype=x.dtype))
-    return gradient, (hessian + hessian.T) / 2
+def lbfgs(landscape: Landscape, max_steps: int) -> Descent:
+    is_small = landscape.packing.size <= _MOST_WHITENED
+    return _in_rounds(landscape, max_steps) if is_small else _straight_on(landscape, max_steps)
 
 
 class _Line(NamedTuple):
@@ -70,22 +50,77 @@ class _Line(NamedTuple):
     rate: Array
     low: Array
     high: Array
-    trials: AnyArray = 0
-    steps: AnyArray = 0
-    stalled: AnyArray = 0
+    trials: AnyArray = np.int32(0)
+    steps: AnyArray = np.int32(0)
+    stalled: AnyArray = np.int32(0)
+
+    def goes_on(self, max_steps: AnyArray) -> AnyArray:
+        return (self.stalled < _PATIENCE) & (self.steps <= max_steps)
 
 
-def _descend(loss: Loss, start: Array, max_steps: AnyArray) -> tuple[Array, Array, Array]:
-    """The last point, its loss, and the steps taken."""
+class _Round(NamedTuple):
+    x: AnyArray
+    value: AnyArray
+    settled: AnyArray = np.False_
+    steps: AnyArray = np.int32(0)
+
+
+def _in_rounds(landscape: Landscape, max_steps: int) -> Descent:
+    """Each round starts afresh from the Hessian."""
+
+    @landscape.compile
+    def one_round(loss: Loss, last: _Round, curvature: Curvature) -> _Round:
+        frame, limit = _whitening(curvature), jnp.minimum(STEPS_PER_CALL, max_steps - last.steps)
+
+        def place(u: Array) -> Array:
+            return last.x + (frame * u[None]).sum(-1)
+
+        line = _advance(lambda u: loss(place(u)), _first_line(0 * last.x), limit)
+        has_gained = line.value < last.value - rounding_error(line.value)
+        steps = last.steps + jnp.maximum(line.steps, 1)
+        return _Round(place(line.x), line.value, ~has_gained, steps)
+
+    def descend(start: AnyArray) -> Stop:
+        last = host.repeat_while(
+            lambda last: ~last.settled & (last.steps < max_steps),
+            lambda last: one_round(last, landscape.curvature(last.x)),
+            _Round(start, np.array(np.inf, start.dtype)),
+        )
+        return Stop(last.x, last.settled)
+
+    return descend
+
+
+def _straight_on(landscape: Landscape, max_steps: int) -> Descent:
+    begin = traced_once(_first_line)
+
+    @landscape.compile
+    def advance(loss: Loss, line: _Line) -> _Line:
+        return _advance(loss, line, jnp.minimum(line.steps + STEPS_PER_CALL, max_steps))
+
+    def descend(start: AnyArray) -> Stop:
+        first = host.on_host(begin(start))
+        last = host.repeat_while(lambda line: line.goes_on(max_steps), advance, first)
+        return Stop(last.x, last.steps < max_steps)
+
+    return descend
+
+
+def _first_line(start: Array) -> _Line:
+    zero, inf = jnp.array([0, jnp.inf], start.dtype)
+    memory = optax.scale_by_lbfgs().init(start)
+    return _Line(start, inf, 0 * start, zero, memory, rate=zero, low=zero, high=inf)
+
+
+def _advance(loss: Loss, first: _Line, max_steps: AnyArray) -> _Line:
     curvature = optax.scale_by_lbfgs()
-    one, zero, inf = jnp.array([1, 0, jnp.inf], start.dtype)
+    one, zero, inf = jnp.array([1, 0, jnp.inf], first.x.dtype)
 
     def try_rate(line: _Line) -> _Line:
         x = line.x + line.rate * line.direction
         value, gradient = jax.value_and_grad(loss)(x)
-        has_fallen = value <= line.value + 1e-4 * line.rate * line.slope + rounding_error(
-            line.value
-        )
+        wanted = line.value + 1e-4 * line.rate * line.slope
+        has_fallen = value <= wanted + rounding_error(line.value)
         has_fallen &= (value < jnp.inf) & jnp.isfinite(gradient).all()
         has_levelled = gradient @ line.direction >= 0.9 * line.slope
         is_last = line.trials >= _MOST_TRIALS
@@ -114,11 +149,7 @@ def _descend(loss: Loss, start: Array, max_steps: AnyArray) -> tuple[Array, Arra
 
         return jax.lax.cond(has_fallen & (has_levelled | is_last), step, search_on)
 
-    first = _Line(start, inf, 0 * start, zero, curvature.init(start), zero, zero, inf)
-    last = jax.lax.while_loop(
-        lambda line: (line.stalled < _PATIENCE) & (line.steps <= max_steps), try_rate, first
-    )
-    return last.x, last.value, jnp.maximum(last.steps, 1)
+    return jax.lax.while_loop(lambda line: line.goes_on(max_steps), try_rate, first)
 
 
 def _is_futile(promised_gain: Array, value: Array) -> Array:
@@ -126,16 +157,12 @@ def _is_futile(promised_gain: Array, value: Array) -> Array:
     return ~(promised_gain > 1e-4 * rounding_error(value))
 
 
-def _whitening(loss: Loss, x: Array) -> Array:
+def _whitening(curvature: Curvature) -> Array:
     """A matrix whose columns are steps that each change the loss by about 1."""
-    gradient, hessian = jax.tree.map(
-        lambda a: jnp.where(jnp.isfinite(a), a, 0), gradient_and_hessian(loss, x)
-    )
-    # Where the loss is straight, as beside a kink, its slope gives the scale.
+    curvature = curvature.finite()
+    hessian, scales = curvature.hessian, curvature.scales
     is_straight = jnp.diag(hessian) == 0
-    size = jnp.where(is_straight, jnp.abs(gradient), jnp.abs(jnp.diag(hessian)) ** 0.5)
-    scales = 1 / jnp.where(size > 0, size, 1)
-    scaled = jnp.where(jnp.diag(is_straight), 1, hessian * scales * scales[:, None])
+    scaled = jnp.where(jnp.diag(is_straight), 1, hessian * scales[None] * scales[:, None])
     values, vectors = jnp.linalg.eigh(scaled)
-    floor = jnp.finfo(x.dtype).eps ** 0.75 * jnp.abs(values).max()
-    return scales[:, None] * vectors * jnp.maximum(jnp.abs(values), floor) ** -0.5
+    floor = jnp.finfo(hessian.dtype).eps ** 0.75 * jnp.abs(values).max()
+    return scales[:, None] * vectors * jnp.maximum(jnp.abs(values), floor)[None] ** -0.5

@@ -3,47 +3,98 @@
 A small gradient would prove nothing: it also vanishes on the way to infinity, and never at a kink.
 """
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from typing import NamedTuple
 
-from jaxprob.fitting.minimizing.lbfgs import Loss, rounding_error
+import numpy as np
+
+from jaxprob.core.arrays import AnyArray, PyTree
+from jaxprob.core.host import array_module
+from jaxprob.fitting.minimizing.landscape import Landscape, Moves, rounding_error, slack
 
 _MOST_PROBED = 32  # coordinates: those that have moved furthest
 _FAR = 3
 
 
-def probe(loss: Loss, origin: Array, x: Array) -> tuple[Array, Array, Array]:
-    """The loss at x, and for each coordinate whether it runs away, and whether it is unsettled."""
-    travel, count = x - origin, min(x.size, _MOST_PROBED)
-    axes = jax.nn.one_hot(jax.lax.top_k(jnp.abs(travel), count)[1], x.size, dtype=x.dtype)
-    sizes = 10.0 ** -np.arange(1, jnp.finfo(x.dtype).precision, 2)
-    aside = np.multiply.outer([1, -1], sizes).astype(x.dtype)[..., None, None]
-    moves = [
-        jnp.zeros_like(x),
-        travel / 4,
-        axes * 2 * jnp.sign(travel),
-        axes * travel / 4,
-        aside * axes * (1 + jnp.abs(x)),
-    ]
-    rows = [move.reshape(-1, x.size) for move in moves]
-    losses = jax.lax.map(loss, x + jnp.concatenate(rows))
-    parts = jnp.split(losses, np.cumsum([len(block) for block in rows[:-1]]))
-    value, all_on, near_on, far_on, beside = (
-        part.reshape(move.shape[:-1]) for part, move in zip(parts, moves, strict=True)
+class Surroundings(NamedTuple):
+    """The loss at a point that was reached by some travel, and around it."""
+
+    here: AnyArray
+    all_on: AnyArray  # a quarter of the travel further
+    all_back: AnyArray  # where the travel began
+    # The rest are along one axis at a time.
+    axes: AnyArray
+    near_on: AnyArray  # 2 further
+    far_on: AnyArray
+    back: AnyArray
+    beside: AnyArray  # (side, distance, axis)
+
+
+class Faults(NamedTuple):
+    """For each coordinate."""
+
+    runaway: AnyArray  # it has gone far, and the loss goes on falling beyond
+    unsettled: AnyArray  # the loss falls right beside it, or it is stuck at a wall
+    idle: AnyArray  # its travel has gained nothing
+
+
+def look_around(
+    landscape: Landscape, x: AnyArray, travel: AnyArray, data: PyTree = None
+) -> Surroundings:
+    xp = array_module(x, travel)
+    axes = xp.argsort(-abs(travel), stable=True)[:_MOST_PROBED].astype(np.int32)
+    distances = 10.0 ** -np.arange(1, np.finfo(x.dtype).precision, 2)
+    aside = np.multiply.outer([1, -1], distances).astype(x.dtype).reshape(-1, 1)
+    own = travel[axes]
+    steps = xp.vstack([2 * xp.sign(own), own / 4, -own, aside * (1 + abs(x[axes]))[None]])
+    moves = Moves(
+        share=np.pad(np.array([0, 0.25, -1], x.dtype), (0, steps.size)),
+        axis=xp.pad(xp.tile(axes, len(steps)), (3, 0)),
+        step=xp.pad(steps.ravel(), (3, 0)),
+    )
+    losses = landscape.survey(x, travel, moves, data)
+    by_axis = losses[3:].reshape(steps.shape)
+    return Surroundings(
+        here=losses[0],
+        all_on=losses[1],
+        all_back=losses[2],
+        axes=axes,
+        near_on=by_axis[0],
+        far_on=by_axis[1],
+        back=by_axis[2],
+        beside=by_axis[3:].reshape(2, -1, len(axes)),
     )
 
-    def is_no_higher(other: Array) -> Array:
-        return (other <= value + rounding_error(value)) | (other == -jnp.inf)
+
+def find_faults(around: Surroundings, travel: AnyArray) -> Faults:
+    value, beside = around.here, around.beside
+
+    def is_no_higher(other: AnyArray) -> AnyArray:
+        return (other <= value + rounding_error(value)) | (other == -np.inf)
+
+    def is_far_higher(other: AnyArray) -> AnyArray:
+        return other > value + 40 * slack(value)
+
+    def by_coordinate(flags: AnyArray) -> AnyArray:
+        is_axis = around.axes[:, None] == np.arange(travel.size, dtype=np.int32)[None]
+        return (flags[:, None] & is_axis).any(0)
 
     # The long move may overflow. The short one alone could be lost in a wide, flat minimum.
-    goes_on = is_no_higher(near_on) & (is_no_higher(far_on) | (far_on == jnp.inf))
-    runaway = (goes_on @ axes > 0) | (is_no_higher(all_on) & ~goes_on.any())
+    goes_on = is_no_higher(around.near_on)
+    goes_on &= is_no_higher(around.far_on) | (around.far_on == np.inf)
+    go_on_together = is_no_higher(around.all_on) & ~goes_on.any()
 
-    slack = 1e-6 + 25 * rounding_error(value)
-    is_wall, rises = beside == jnp.inf, (beside > value + slack) & (beside < jnp.inf)
+    is_wall, rises = beside == np.inf, (beside > value + slack(value)) & (beside < np.inf)
     at_wall = (is_wall.any(1) & ~rises.any(1) & rises.any(1)[::-1]).any(0)
-    falls = (beside < value - slack).any((0, 1))
-    runaway |= at_wall @ axes > 0  # as a scale is, once it is as small as floats go
-    return value, runaway & (jnp.abs(travel) > _FAR), (falls | at_wall) @ axes > 0
+    falls = (beside < value - slack(value)).any((0, 1))
+
+    # A wall counts, since a scale meets one once it is as small as floats go.
+    has_run_far = (by_coordinate(goes_on | at_wall) | go_on_together) & (abs(travel) > _FAR)
+    # The coefficient of a large covariate runs off within a short way. It shows by a loss that is
+    # steep behind it and level ahead, which no bowl is.
+    is_level_ahead = goes_on | (go_on_together & is_far_higher(around.all_back))
+    is_on_a_shelf = by_coordinate(is_level_ahead & is_far_higher(around.back))
+    return Faults(
+        runaway=has_run_far | is_on_a_shelf,
+        unsettled=by_coordinate(falls | at_wall),
+        idle=by_coordinate(around.back <= value + slack(value)),
+    )

@@ -32,6 +32,12 @@ def problems_of(minimum: Minimum, goal: str) -> Iterator[str]:
             f"The {goal} has no maximum: it keeps rising as {names} runs off to infinity, or to the"
             " edge of its range. Fix that value, give it a firmer prior, or use a simpler model."
         )
+    elif minimum.collapsed:
+        yield (
+            f"The fit of {every} is as narrow as the rounding of the data. If the data is constant"
+            f" or collinear, the {goal} has no maximum: drop a column, or fix the spread. If it is"
+            " not, subtract an offset from it, or use float64."
+        )
     elif names := flagged(minimum.unsettled):
         yield (
             f"The optimiser stopped short: the {goal} still rises along {names}, or ends at a wall"
@@ -39,3 +45,9 @@ def problems_of(minimum: Minimum, goal: str) -> Iterator[str]:
         )
     elif not minimum.settled:
         yield f"The optimiser ran out of steps before {every} had settled. Raise max_steps."
+    elif names := flagged(minimum.ridge or {}):
+        yield (
+            f"The {goal} has no single maximum: other values of {names} are just as good, as with"
+            " collinear or constant covariates. Give those sites a firmer prior, or remove what"
+            " the data cannot tell apart."
+        )

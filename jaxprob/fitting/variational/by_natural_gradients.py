@@ -22,7 +22,7 @@ from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, Ste
 from jaxprob.fitting.variational.natural import NaturalState, natural_step
 from jaxprob.fitting.variational.problem import Problem, Trained
 from jaxprob.random import variates
-from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.mapping import map_at_once, map_in_blocks
 from jaxprob.tracing.staging import Compiling, Program, call_traced, compile_ahead, stage
 
 _SMALL = 128  # unknowns, for which a dense frame is cheap
@@ -91,7 +91,8 @@ def _noise(problem: Problem, stage: AnyArray, number: AnyArray) -> Array:
 
 
 def _evaluate(problem: Problem, positions: Array, row: Array) -> tuple[Array, Array]:
-    return jax.vmap(jax.value_and_grad(problem.log_density), (0, None))(positions, row)
+    slope = jax.value_and_grad(problem.log_density)
+    return map_at_once(lambda x: slope(x, row), positions, len(positions))
 
 
 def _approach(

@@ -15,12 +15,13 @@ from jaxprob.core.progress import Bar
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.fitting.estimators.elbo import as_guide, estimate_elbo
 from jaxprob.fitting.guides import Weights, guide_of
-from jaxprob.fitting.minimizing.minimize import Optimizer
+from jaxprob.fitting.minimizing.optimizers import Optimizer, first_memory, update
 from jaxprob.fitting.variational import by_natural_gradients
 from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, StepResult
 from jaxprob.fitting.variational.gaussians import GaussianGuide
 from jaxprob.fitting.variational.natural import FIRST_SCALE, NaturalState
 from jaxprob.fitting.variational.problem import Problem, Trained
+from jaxprob.tracing.mapping import map_at_once
 from jaxprob.tracing.staging import call_traced
 
 _START, _STEP, _CHECK = 3, 4, 5  # the stages, each with its own noise
@@ -55,7 +56,7 @@ def fit_gaussian(
     ) -> tuple[Array, Array]:
         z = family.build(params).sample(key, (problem.num_samples,))
         own = family.build(jax.lax.stop_gradient(params)).log_prob(z)
-        log_weights = jax.vmap(problem.log_density, (0, None))(z, row) - own
+        log_weights = map_at_once(lambda x: problem.log_density(x, row), z, len(z)) - own
         return log_weights.mean(), log_weights
 
     def finish(
@@ -102,11 +103,10 @@ def _ascend(
     bar: Bar,
 ) -> AnnealResult:
     chosen = optax.adam(_LEARNING_RATE, b2=0.99) if optimizer is None else optimizer
-    optimizer = optax.with_extra_args_support(chosen)
 
     def begin(params: PyTree) -> AnnealState:
         params = jax.tree.map(lambda x: x.astype(x.dtype), params)  # no longer weakly typed
-        return AnnealState((params, optimizer.init(params)), params)
+        return AnnealState((params, first_memory(chosen, params)), params)
 
     def step(
         problem: Problem, extra: PyTree, state: PyTree, number: Array, share: Array, row: Array
@@ -119,8 +119,7 @@ def _ascend(
 
         params, memory = state
         (value, log_weights), gradient = jax.value_and_grad(loss, has_aux=True)(params)
-        extras = {"value": value, "grad": gradient, "value_fn": lambda p: loss(p)[0]}
-        updates, memory = optimizer.update(gradient, memory, params, **extras)
+        updates, memory = update(chosen, memory, params, lambda p: loss(p)[0], value, gradient)
         moved = optax.apply_updates(params, optax.tree.scale(share, updates))
         arrays = jax.tree.leaves((gradient, moved))
         is_fine = jnp.array([jnp.isfinite(x).all() for x in arrays]).all()

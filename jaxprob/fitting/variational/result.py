@@ -14,6 +14,7 @@ from jaxprob.core.host import array_module
 from jaxprob.diagnostics._pareto import pareto_k
 from jaxprob.diagnostics._verdicts import flagged
 from jaxprob.fitting.approximation import Approximation
+from jaxprob.fitting.importance import effective_share, log_mean_weight, shift_of_mean
 from jaxprob.fitting.variational.annealing import AnnealResult
 from jaxprob.fitting.variational.problem import Trained
 from jaxprob.targets.target import Target
@@ -54,7 +55,7 @@ class VariationalApproximation(Approximation, guarded=False):
     def _of(cls, target: Target, trained: Trained) -> "VariationalApproximation":
         guide, results, (log_weights, draws), params = trained
         converged = results[-1].converged & array_module(log_weights).isfinite(log_weights).all()
-        shifts = {name: _shift(x, log_weights) for name, x in draws.items()}
+        shifts = {name: shift_of_mean(x, log_weights) for name, x in draws.items()}
         huge = float(np.finfo(log_weights.dtype).max) ** 0.35
         runaway = {name: (abs(x * 1.0) > huge).any() for name, x in draws.items()}
         for flag in runaway.values():
@@ -73,9 +74,7 @@ class VariationalApproximation(Approximation, guarded=False):
     @property
     def log_evidence(self) -> Any:
         """log p(data) by importance sampling from the guide. Trust it if `pareto_k` < 0.7."""
-        weights = self._weights()
-        xp = array_module(weights)
-        return weights.max(-1) + xp.log(xp.exp(weights - weights.max(-1, keepdims=True)).mean(-1))
+        return log_mean_weight(self._weights())
 
     @property
     def pareto_k(self) -> Any:
@@ -90,8 +89,7 @@ class VariationalApproximation(Approximation, guarded=False):
     def _findings(self) -> _Findings:
         log_weights = self._weights()
         with np.errstate(all="ignore"):
-            weights = np.exp(log_weights - log_weights.max(-1, keepdims=True))
-            effective = weights.mean(-1) ** 2 / (weights**2).mean(-1)
+            effective = effective_share(log_weights)
         finite = np.isfinite(log_weights).mean(-1)
         return _Findings(
             self.converged, self.pareto_k, effective, finite, self._shifts, self._runaway
@@ -127,17 +125,6 @@ class VariationalApproximation(Approximation, guarded=False):
                 f"Importance weights move the mean of {names} by up to {max(shifts.values()):.2f}"
                 f" standard deviations, so the approximation should not be trusted there. {advice}"
             )
-
-
-def _shift(draws: AnyArray, log_weights: AnyArray) -> AnyArray:
-    """How far the weights move the mean, in standard deviations, beyond what noise explains."""
-    xp = array_module(draws, log_weights)
-    log_weights = xp.where(xp.isnan(log_weights), -xp.inf, log_weights)
-    weights = xp.exp(log_weights - log_weights.max())
-    x = draws.reshape(len(draws), -1).astype(weights.dtype)
-    scores, excess = (x - x.mean(0)) / x.std(0), weights / weights.sum() - 1 / len(x)
-    noise = xp.sqrt(excess**2 @ scores**2)
-    return xp.nan_to_num(xp.abs(excess @ scores) - noise).max(initial=0)
 
 
 def _join_histories(results: list[AnnealResult]) -> tuple[AnyArray, AnyArray]:

@@ -8,10 +8,12 @@ import numpy as np
 
 from jaxprob.core import host
 from jaxprob.core.arrays import AnyArray, PyTree, is_inside_trace, is_traced
+from jaxprob.core.display import warn
 from jaxprob.core.inputs import as_count, as_float, as_key
 from jaxprob.core.progress import Bar
+from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
-from jaxprob.fitting.minimizing.minimize import check_optimizer
+from jaxprob.fitting.minimizing.optimizers import check_optimizer
 from jaxprob.fitting.variational import by_natural_gradients, by_optax, gaussians
 from jaxprob.fitting.variational.annealing import Schedule
 from jaxprob.fitting.variational.problem import Problem, Trained
@@ -24,6 +26,7 @@ from jaxprob.tracing.staging import call_traced
 
 
 @lenient
+@apart_from_the_current_mesh()
 def vi(
     target: Any,
     key: Any,
@@ -66,6 +69,7 @@ def vi(
     """
     key, is_own = as_key(key), _is_own_guide(guide, guide_params)
     check_optimizer(optimizer)
+    target = with_automatic_axes(target)
     if is_own:
         target = Target.of(target, starts.values_of(init, key, 1), by_gradients=False)
         start = _read_params(guide_params)
@@ -76,6 +80,12 @@ def vi(
     schedule = Schedule(batches, as_count(max_steps, "max_steps"))
     problem = Problem(target, key, schedule, as_count(num_samples, "num_samples"))
     rank = rank if rank is None else as_count(rank, "rank")
+    if rank is not None and guide != "low_rank":
+        warn(
+            f'rank={rank} is ignored, as it applies only to guide="low_rank". Give both or neither.'
+        )
+    if init is not None and is_own and not target.naming.is_for_function:
+        warn("init is ignored, as a guide of your own starts at guide_params. Put the start there.")
 
     def train(problem: Problem, start: PyTree, bar: Bar) -> Trained:
         if is_own:
@@ -92,9 +102,8 @@ def vi(
         return call_traced(functools.partial(run, bar=Bar(False)), problem, start)
     result = run(problem, start, Bar(progress))
     if not (is_own or is_traced(result) or np.isfinite(result._weights()).any()):
-        starts.search(
-            target, key
-        )  # which names the site to blame, if the density is nowhere finite
+        # This names the site to blame, if the density is nowhere finite.
+        starts.search(target, key)
     return result._announced()
 
 
