@@ -35,7 +35,7 @@ def main():
     began = time.perf_counter()
     jp.nuts(posterior, key, progress=False)
     cold, outline = time.perf_counter() - began, posterior._outline()
-    (check,) = best_times(lambda: posterior._check_indices(outline))
+    (check,) = best_times(lambda: posterior._check_data(outline))
     print(f"indices: {check / cold:.2%} of a cold run of {cold:.2f} s")
 
     # Two runs differ by more than the bar costs, so the time inside it is measured directly.

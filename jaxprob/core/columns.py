@@ -13,6 +13,8 @@ def to_numpy(value: Any, name: str) -> np.ndarray:
         return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
     if (codes := _codes(value)) is not None:
         return np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes
+    if type(getattr(value, "dtype", None)).__name__ in ("Int128", "UInt128"):
+        value = value.cast(float)  # NumPy has no such type, and polars would panic
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -34,6 +36,16 @@ def not_numbers(value: Any, name: str) -> TypeError:
             " Convert it: make labels categorical, and turn dates into days since some start."
         )
     return TypeError(f"{name} must be a real number or an array of them, but is {value!r:.80}.")
+
+
+def count_categories(value: Any) -> int | None:
+    """How many codes a categorical column has, used or not."""
+    match type(getattr(value, "dtype", None)).__name__:
+        case "CategoricalDtype" | "Enum":
+            return len(value.dtype.categories)
+        case "Categorical":
+            return value.drop_nulls().n_unique()
+    return None
 
 
 def _codes(value: Any) -> np.ndarray | None:

@@ -1,17 +1,19 @@
 """Arbitrary Python values as a pytree: arrays and floats are leaves, and the rest is static."""
 
 import numbers
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import has_gaps
+from jaxprob.core import columns
+from jaxprob.core.arrays import gathered, has_gaps
 from jaxprob.core.inputs import as_data
 from jaxprob.core.pytree import Pytree, static
+from jaxprob.models.digits import warn_if_rounded
 from jaxprob.models.frame import Frame, is_frame
 
 
@@ -21,10 +23,22 @@ class Arguments(Pytree):
     others: tuple[tuple[int, type, Any], ...] = static()  # position, type (1 == True), value
     structure: jax.tree_util.PyTreeDef = static()
 
+    # How many categories each categorical array has, by name. It serves a check of concrete data,
+    # and is no part of the pytree, where another number would cause a compilation.
+    categories: ClassVar[Mapping[str, int]] = {}
+
     @classmethod
     def of(cls, values: dict[str, Any]) -> "Arguments":
+        counts: dict[str, int | None] = {}
+
         def convert_frame(path: jax.tree_util.KeyPath, value: Any) -> Any:
-            return Frame.of(value, path_name(path)) if is_frame(value) else value
+            name = path_name(path)
+            if not is_frame(value):
+                counts[name] = columns.count_categories(value)
+                return value
+            frame = Frame.of(value, name)
+            counts.update({f"{name}.{c}": columns.count_categories(value[c]) for c in frame})
+            return frame
 
         values = jax.tree.map_with_path(convert_frame, values, is_leaf=is_number_list)
         located, structure = jax.tree.flatten_with_path(values, is_leaf=is_number_list)
@@ -34,11 +48,18 @@ class Arguments(Pytree):
             if isinstance(value, np.integer | np.bool_):
                 value = value.item()  # such as `groups.max() + 1`, which will be a shape
             if isinstance(value, float | list) or hasattr(type(value), "__array__"):
-                arrays.append(as_data(value, f"The argument {name!r}"))
+                what = f"The argument {name!r}"
+                arrays.append(warn_if_rounded(value, as_data(value, what), what))
                 names.append(name)
             else:
                 others.append((position, type(value), _hashable(value, name)))
-        return cls(tuple(arrays), tuple(names), tuple(others), structure)
+        arguments = cls(tuple(arrays), tuple(names), tuple(others), structure)
+        return arguments._with(categories={name: n for name, n in counts.items() if n is not None})
+
+    def whole_but_for_gaps(self) -> list[str]:
+        pairs = zip(self.names, self.arrays, strict=True)
+        with_gaps = {name: np.asarray(gathered(x)) for name, x in pairs if has_gaps(x)}
+        return [name for name, x in with_gaps.items() if not (np.floor(x) < x).any()]
 
     def with_gaps_traced(self) -> "Arguments":
         """Inside a trace, turn the arrays that hold NaN into tracers."""

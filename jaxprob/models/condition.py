@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 
 from jaxprob.core.arrays import has_gaps
+from jaxprob.core.display import warn
 from jaxprob.core.inputs import describe_first
 from jaxprob.distributions.edges import find_partial_gaps
+from jaxprob.models.flow import Source, sites_among
 from jaxprob.models.frame import Frame, is_frame
 from jaxprob.models.model import Model, require_model
 from jaxprob.models.observations import Missing, as_observation
-from jaxprob.models.outline import SiteInfo
+from jaxprob.models.outline import Outline, SiteInfo
 
 
 def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
@@ -28,8 +30,10 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
     0.125
     """
     require_model(model, "The first argument of condition")
+    guessed = []  # the sites that are observed only because a column has their name
     if is_frame(data) or isinstance(data, Frame):
         data = _columns_that_are_sites(model, data)
+        guessed = [name for name in data if name not in observations]
     try:
         given = dict(data, **observations)
     except (TypeError, ValueError):
@@ -38,7 +42,8 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
         ) from None
     arrays = {name: as_observation(name, value) for name, value in given.items()}
     posterior = model._observing(model.observed | arrays)
-    sites = posterior._outline().sites
+    outline = posterior._outline()
+    sites = outline.sites
     seen = {name for name, info in sites.items() if info.kind == "observed"} - set(model.observed)
     if not seen >= set(arrays):
         model._outline().check_names(arrays, "condition", "unknown")
@@ -47,6 +52,7 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
         if isinstance(observation, Missing):
             _refuse_partial_gaps(name, values, sites[name])
         sites[name].require_in_support(f"The observation of {name!r}", values, allow_gaps=True)
+    _warn_of_coefficients(model, posterior, outline, guessed)
     return posterior
 
 
@@ -56,6 +62,30 @@ def _columns_that_are_sites(model: Model, frame: Any) -> dict[str, Any]:
     if not columns:
         raise ValueError(f"None of the frame's columns, {list(frame.columns)}, is a site: {sites}.")
     return columns
+
+
+def _warn_of_coefficients(
+    prior: Model, posterior: Model, outline: Outline, names: list[str]
+) -> None:
+    """A coefficient that is named after its covariate would be observed once for every row.
+
+    A covariate that is modelled is a site too. But its distribution has unknowns, and the model
+    takes its values from the site instead of an argument.
+    """
+    if not names or len(posterior.observed) < 2:
+        return
+    flow, shapes = posterior._flow(outline), prior._outline().shapes("unknown")
+    parents = [flow.parents(site) for site in outline.sites]
+    for name in (name for name in names if outline.sites[name].shape != shapes[name]):
+        beside = set().union(*(each for each in parents if Source("observed", name) in each))
+        data = [source.name for source in beside if source.kind in ("argument", "constant")]
+        is_read_twice = any(f".{other}".endswith(f".{name}") for other in data)
+        if is_read_twice or (data and not sites_among(flow.parents(name))):
+            warn(
+                f"Site {name!r} looks like a parameter, but the frame has a column of that name, so"
+                f" it is observed and will not be estimated. Rename the site, as in 'b_{name}'. If"
+                " it is data, pass it to condition by keyword."
+            )
 
 
 def _refuse_partial_gaps(name: str, values: Any, info: SiteInfo) -> None:

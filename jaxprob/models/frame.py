@@ -7,7 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core.display import warn
 from jaxprob.core.inputs import as_data
+from jaxprob.models.digits import is_rounded, rounding_message
+
+
+class _Caution(str):
+    """A fault that leaves a column readable."""
 
 
 def is_frame(value: Any) -> bool:
@@ -31,13 +37,17 @@ class Frame:
             raise ValueError(f"The columns of {name!r} must differ, but are {list(frame.columns)}.")
         arrays = {}
         for column in faults:
+            what = f"The column {column!r} of {name!r}"
             try:
-                arrays[column] = as_data(frame[column], f"The column {column!r} of {name!r}")
+                arrays[column] = as_data(frame[column], what)
             except (TypeError, ValueError):
                 faults[column] = (
-                    f"The column {column!r} of {name!r} must hold numbers, but has the type"
-                    f" {frame[column].dtype}. Make labels categorical, and turn dates into days."
+                    f"{what} must hold numbers, but has the type {frame[column].dtype}. Make labels"
+                    " categorical, and turn dates into days."
                 )
+            else:
+                if is_rounded(frame[column], arrays[column]):
+                    faults[column] = _Caution(rounding_message(what))
         return cls(faults, arrays)
 
     @property
@@ -53,7 +63,9 @@ class Frame:
             return jnp.stack([self[name] for name in column], -1)
         if column not in self._faults:
             raise KeyError(f"The frame has no column {column!r}. It has {self.columns}.")
-        if fault := self._faults[column]:
+        if isinstance(fault := self._faults[column], _Caution):
+            warn(str(fault))
+        elif fault:
             raise TypeError(fault)
         return self._arrays[column]
 
@@ -85,5 +97,5 @@ class Frame:
 
     @classmethod
     def tree_unflatten(cls, faults: Any, arrays: Any) -> "Frame":
-        readable = (column for column, fault in faults if fault is None)
+        readable = (column for column, fault in faults if isinstance(fault, _Caution | None))
         return cls(dict(faults), dict(zip(readable, arrays, strict=True)))

@@ -14,16 +14,18 @@ import numpy as np
 from jax import Array
 
 from jaxprob import safe
-from jaxprob.core.arrays import PyTree, Shape
-from jaxprob.core.display import Table, Tabular
+from jaxprob.core.arrays import PyTree, Shape, gathered, is_traced
+from jaxprob.core.display import Table, Tabular, listing
 from jaxprob.core.inputs import as_key, as_shape
 from jaxprob.core.pytree import static
+from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, move_inside
 from jaxprob.models.arguments import Arguments
 from jaxprob.models.batching import map_over_values
-from jaxprob.models.indices import check_indices
+from jaxprob.models.checks.data import check_data
+from jaxprob.models.flow import Flow, Source
 from jaxprob.models.observations import Missing, Observation
 from jaxprob.models.outline import Outline, SiteInfo
 from jaxprob.models.protocol import Chooser, Given, Request, Rule
@@ -155,16 +157,17 @@ class Model(Tabular, Distribution, guarded=False):
         values = outline.pick_unknowns(x, "The dict given to log_prob", "record")
         return map_over_values(Model._log_joint, self, values, outline.shapes("unknown"))
 
+    @apart_from_the_current_mesh()
     def sample(self, key: Any, shape: Any = ()) -> Any:
         """Run the model forward: a dict of every site and recorded value, with `shape` in front."""
         key, shape = as_key(key), as_shape(shape)
-        self._check_indices(outline := self._outline())
+        self._check_data(outline := self._outline())
         require_drawable(outline.sites)
 
         def draw_all(model: Model, key: Array) -> dict[str, Array]:
             return map_in_blocks(lambda key: model._draw(key, {}), split_key(key, shape), shape)
 
-        return call_traced(draw_all, self, key)
+        return call_traced(draw_all, with_automatic_axes(self), key)
 
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Any, Array]:
         values = self.sample(key, shape)
@@ -184,9 +187,21 @@ class Model(Tabular, Distribution, guarded=False):
         except Exception as error:  # printing is how one looks into a model that is broken
             return Table([[""]], self._title, [f"It cannot be run: {error}"])
 
-    def _check_indices(self, outline: Outline) -> None:
-        names = dict(zip(map(id, self.arguments.arrays), self.arguments.names, strict=True))
-        check_indices(outline.code, names | {id(x.values): n for n, x in self.observed.items()})
+    def _flow(self, outline: Outline) -> Flow:
+        arguments = zip(self.arguments.arrays, self.arguments.names, strict=True)
+        sources = {id(x): Source("argument", name) for x, name in arguments}
+        sources |= {id(x.values): Source("observed", name) for name, x in self.observed.items()}
+        return Flow.of(outline, sources)
+
+    def _check_data(self, outline: Outline, categories: Mapping[str, int] = {}) -> Flow:
+        def left_out() -> dict[str, np.ndarray]:
+            known = {n: x for n, x in self.observed.items() if not is_traced(x)}
+            missing = {n: x.values for n, x in known.items() if isinstance(x, Missing)}
+            return {name: np.isnan(np.asarray(x)) for name, x in gathered(missing).items()}
+
+        flow = self._flow(outline)
+        check_data(flow, left_out, categories)
+        return flow
 
     def _run(
         self, choose: Chooser, values: Mapping[str, Array] = {}, z: Mapping[str, PyTree] = {}
@@ -220,7 +235,15 @@ class Model(Tabular, Distribution, guarded=False):
             # Traced, an argument's gaps are no error, and do no harm where they are discarded.
             return self._with(arguments=self.arguments.with_gaps_traced())._run(choose)
 
-        return Outline.of(run)
+        try:
+            return Outline.of(run)
+        except TypeError as error:  # JAX's, for an index that is a float
+            if "integer" not in str(error) or not (names := self.arguments.whole_but_for_gaps()):
+                raise
+            raise TypeError(
+                f"{error}. A gap has turned {listing(names)} into floats, which cannot be indices."
+                " Drop those rows, or give them a group of their own."
+            ) from error
 
     @property
     def _excludes_unused(self) -> bool:

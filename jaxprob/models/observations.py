@@ -15,6 +15,7 @@ from jaxprob.core.pytree import Pytree
 from jaxprob.core.strictness import lenient
 from jaxprob.distributions.atoms import just_below
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.models.digits import warn_if_rounded
 
 
 class Observation(Pytree):
@@ -80,7 +81,7 @@ def missing(y: Any) -> Missing:
     >>> print(f"{jnp.exp(posterior.log_prob({'bias': 0.5})):.2f}")
     0.25
     """
-    return Missing(as_float(y, "The data given to missing"))
+    return Missing(_as_values(y, "missing"))
 
 
 def impute(y: Any) -> Imputed:
@@ -95,7 +96,7 @@ def impute(y: Any) -> Imputed:
     >>> jp.condition(heights(), y=jp.impute([1.5, None, 2.5, None])).event_shape
     {'mean': (), 'y.imputed': (2,)}
     """
-    values = as_float(y, "The data given to impute")
+    values = _as_values(y, "impute")
     if is_traced(values):
         raise TypeError(
             "impute needs concrete data, since the number of gaps is the size of an unknown."
@@ -119,7 +120,7 @@ def censored(y: Any, *, left: Any = None, right: Any = None) -> Censoring:
     >>> print(posterior.log_prob({"rate": 0.5}))
     -4.0
     """
-    values = as_float(y, "The data given to censored")
+    values = _as_values(y, "censored")
     if has_gaps(values):
         found = describe_first(values, np.isnan(np.asarray(values)))
         raise ValueError(f"The data given to censored has a gap: {found}. Drop those rows.")
@@ -131,6 +132,11 @@ def censored(y: Any, *, left: Any = None, right: Any = None) -> Censoring:
                 f"No entry can be censored left and right: {describe_first(both, both)}."
             )
     return Censoring(values, *sides)
+
+
+def _as_values(y: Any, receiver: str) -> Array:
+    what = f"The data given to {receiver}"
+    return warn_if_rounded(y, as_float(y, what), what)
 
 
 def _side(value: Any, name: str, values: Array) -> Array | None:
@@ -150,7 +156,8 @@ def as_observation(name: str, value: Any) -> Observation:
         return value
     if isinstance(value, np.ma.MaskedArray):
         return missing(value)
-    array = as_data(value, f"The observation of {name!r}")
+    what = f"The observation of {name!r}"
+    array = warn_if_rounded(value, as_data(value, what), what)
     if has_gaps(array):
         gaps = np.isnan(np.asarray(gathered(array)))
         raise ValueError(

@@ -9,7 +9,8 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import ClosedJaxpr
+from jax.ad_checkpoint import checkpoint_name
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxprob.constraints import Constraint
 from jaxprob.core.arrays import DType, Shape, is_traced
@@ -18,9 +19,11 @@ from jaxprob.core.parameters import Parametrised, require_member
 from jaxprob.distributions.continuous.flat import Flat
 from jaxprob.models.batching import leading_shape
 from jaxprob.models.protocol import Chooser, Request
-from jaxprob.models.trace import Dims, Entry, Factor, Record, Trace
+from jaxprob.models.trace import Dims, Entry, Factor, Record, Trace, Variable
 
 Kind = Literal["unknown", "observed", "record", "factor"]
+
+_MARK = "the unknown "  # before its name, in the trace
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,22 +49,30 @@ class SiteInfo:
 @dataclasses.dataclass(frozen=True)
 class Outline:
     sites: dict[str, SiteInfo]  # in the order of their declaration
-    code: ClosedJaxpr  # the jaxpr of the run
+    code: ClosedJaxpr  # of the run. Its outputs are what the sites use: parameters, or values
+    owners: list[str]  # the site of each
 
     @classmethod
     def of(cls, run: Callable[[Chooser], Trace]) -> "Outline":
         """Trace one run. The model's arguments stay concrete, so their validity is checked."""
         sites: dict[str, SiteInfo] = {}
+        owners: list[str] = []
 
         def placeholder(request: Request) -> tuple[Array, None]:
             d = request.distribution
             dtype = int if d.support.is_discrete else d._dtype
-            return jnp.zeros(d._draw_shape(request.shape), dtype), None
+            zeros = jnp.zeros(d._draw_shape(request.shape), dtype)
+            return checkpoint_name(zeros, _MARK + request.name), None
 
-        def describe() -> None:
-            sites.update((name, _describe(entry)) for name, entry in run(placeholder).items())
+        def describe() -> list[Array]:
+            used: list[Array] = []
+            for name, entry in run(placeholder).items():
+                sites[name], arrays = _describe(entry), _arrays_used_by(entry)
+                owners.extend([name] * len(arrays))
+                used += arrays
+            return used
 
-        return cls(sites, jax.make_jaxpr(describe)())
+        return cls(sites, jax.make_jaxpr(describe)(), owners)
 
     def rows(self) -> list[list[str]]:
         """A table of the sites, under its header."""
@@ -122,6 +133,19 @@ def require_mapping(values: Any, source: str) -> None:
         raise TypeError(
             f"{source} must be a dict of arrays by site, not a {type(values).__name__}."
         )
+
+
+def unknown_named_by(equation: JaxprEqn) -> str | None:
+    """The site whose value this equation of an outline gives, if it gives one."""
+    is_mark = equation.primitive.name == "name" and equation.params["name"].startswith(_MARK)
+    return equation.params["name"].removeprefix(_MARK) if is_mark else None
+
+
+def _arrays_used_by(entry: Entry) -> list[Array]:
+    leaves = jax.tree.leaves(entry.distribution if isinstance(entry, Variable) else entry.value)
+    return [
+        x for x in leaves if isinstance(x, Array) and (x.ndim or isinstance(x, jax.core.Tracer))
+    ]
 
 
 def _describe(entry: Entry) -> SiteInfo:

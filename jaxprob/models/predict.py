@@ -1,18 +1,21 @@
 """What a model says about data, given draws of its unknowns."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxprob.core.arrays import Shape
+from jaxprob.core.display import listing, warn
 from jaxprob.core.inputs import as_data, as_key, as_names
+from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.models.batching import leading_shape
+from jaxprob.models.flow import Flow, sites_among
 from jaxprob.models.model import Model, require_drawable, require_model, split_key
 from jaxprob.models.observations import Imputed
-from jaxprob.models.outline import require_mapping
+from jaxprob.models.outline import Outline, require_mapping
 from jaxprob.models.rewriting.imputation import SUFFIX, imputations
 from jaxprob.models.trace import Entry, Variable
 from jaxprob.tracing.mapping import map_in_blocks
@@ -20,15 +23,17 @@ from jaxprob.tracing.staging import call_traced
 
 
 @lenient
+@apart_from_the_current_mesh()
 def predict(
     model: Model, key: Any, draws: Mapping[str, Any], *, resample: Any = ()
 ) -> dict[str, Array]:
     """Run the model forward once for each draw, sampling p(other sites | draw).
 
-    A site is drawn if it is observed, if `draws` lacks it, or if `resample` names it. The result
-    holds those sites, each observed one in its data's shape, and the recorded values, computed
-    afresh. The draws' leading axes, usually (chain, draw), come first. Gaps in the data are drawn
-    like the rest. Factors are ignored.
+    A site is drawn if it is observed, if `draws` lacks it, or if `resample` names it or a site on
+    which it depends. The result holds those sites, each observed one in its data's shape, and the
+    recorded values, computed afresh. The draws' leading axes, usually (chain, draw), come first.
+    Gaps in the data are drawn like the rest. A factor on a site that is drawn is left out, with a
+    warning.
 
     >>> @jp.model
     ... def line(site, x):
@@ -40,7 +45,7 @@ def predict(
     require_model(model, "The first argument of predict")
     require_mapping(draws, "draws")
     key, outline = as_key(key), model._outline()
-    model._check_indices(outline)
+    flow = model._check_data(outline, model.arguments.categories if draws else {})
     resample = as_names(resample)
     outline.check_names(resample, "resample", "unknown", "observed")
     outline.check_names(draws, "draws", "unknown", "observed", "record")
@@ -48,10 +53,13 @@ def predict(
     unknowns = {
         name: info for name, info in outline.of_kind("unknown").items() if name not in imputed
     }
-    require_drawable({n: info for n, info in unknowns.items() if n in resample or n not in draws})
+    stale = flow.descendants(resample)
+    kept = [name for name in unknowns if name in draws and name not in stale]
+    require_drawable({name: info for name, info in unknowns.items() if name not in kept})
+    _warn_of_ignored_terms(outline, flow, kept, set(unknowns).difference(draws))
 
     arrays = _as_arrays(draws)
-    given = {name: x for name, x in arrays.items() if name in unknowns and name not in resample}
+    given = {name: x for name, x in arrays.items() if name in kept}
     if given:
         shape = _common_leading_shape(given, outline.shapes("unknown"))
     else:  # the draws only say how many predictions to make
@@ -66,15 +74,35 @@ def predict(
 
         return map_in_blocks(predict_one, (split_key(key, shape), given), shape)
 
-    return call_traced(predict_all, model._observing({}), key, given)
+    return call_traced(predict_all, *with_automatic_axes((model._observing({}), key, given)))
+
+
+def _warn_of_ignored_terms(
+    outline: Outline, flow: Flow, kept: Collection[str], lacking: Collection[str]
+) -> None:
+    """A forward run draws each site given only those before it."""
+    for name in outline.of_kind("factor"):
+        if drawn := sorted(sites_among(flow.parents(name)).difference(kept)):
+            warn(
+                f"predict draws {listing(drawn)} as if the factor {name!r} were not there. Put it"
+                " into the distribution of a site, or sample the model with jp.nuts."
+            )
+    for name in kept:
+        if drawn := sorted(sites_among(flow.parents(name)).intersection(lacking)):
+            warn(
+                f"draws has {name!r} but lacks {listing(drawn)}, on which it depends, so the two"
+                " will be unrelated. Pass draws of both, or put what is lacking in resample=."
+            )
 
 
 @lenient
+@apart_from_the_current_mesh()
 def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
-    """log p(y_i | draw) for every event y_i of every observed site. Factors are ignored.
+    """log p(y_i | draw) for every event y_i of every observed site.
 
     Each result has the draws' leading axes, and then the data's shape without its event axes.
-    An event that is missing or imputed scores 0.
+    An event that is missing or imputed scores 0. Factors are left out, with a warning if one
+    depends on data.
 
     >>> @jp.model
     ... def line(site, x):
@@ -88,7 +116,13 @@ def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
         raise ValueError(
             f"The {model._title} has no observed site. Give it data with jp.condition."
         )
-    model._check_indices(outline := model._outline())
+    flow = model._check_data(outline := model._outline(), model.arguments.categories)
+    for name in outline.of_kind("factor"):
+        if any(source.kind != "unknown" for source in flow.parents(name)):
+            warn(
+                f"The factor {name!r} depends on data, but is left out of the log likelihood, and"
+                " so of LOO and WAIC. If it is likelihood, write it as an observed site."
+            )
     given = _as_arrays(outline.pick_unknowns(draws, "draws", "observed", "record"))
     shape = _common_leading_shape(given, outline.shapes("unknown"))
 
@@ -99,7 +133,7 @@ def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
 
         return model._differentiable(lambda: map_in_blocks(score_one, given, shape))
 
-    return call_traced(score_all, model, given)
+    return call_traced(score_all, *with_automatic_axes((model, given)))
 
 
 def _score_data(entry: Entry) -> Array:

@@ -9,13 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob.core.arrays import AnyArray
 from jaxprob.core.inputs import as_count, as_names
 from jaxprob.models.arguments import is_within
 from jaxprob.models.model import Model
 from jaxprob.models.observations import Imputed
+from jaxprob.targets.separability import sums_over_rows
 from jaxprob.targets.target import Sites, Target
 
 _GOLDEN = (math.sqrt(5) - 1) / 2
+_TRIED_ROWS = 64
 
 
 class Minibatches(NamedTuple):
@@ -27,7 +30,7 @@ class Minibatches(NamedTuple):
     names: tuple[str, ...] = ()
     rows: int = 1
     size: int = 1
-    scaled: tuple[str, ...] = ()  # the sites and factors that have rows
+    scaled: tuple[str, ...] = ()  # the sites and factors that are sums over the rows
 
     @classmethod
     def of(cls, model: Model, names: Any, size: Any) -> "Minibatches":
@@ -42,8 +45,19 @@ class Minibatches(NamedTuple):
         batches, whole = cls(names, rows, size), model._outline().sites
         # One row fewer shows what has rows, even if the batch is the whole.
         probe, part = batches._replace(size=size - (size == rows > 1)), {}
+        reading: list[str] = []
+
+        def look_at_a_batch() -> None:
+            batch = probe._take(model, jnp.asarray(0))
+            outline = batch._outline()
+            flow = batch._flow(outline)
+            part.update(outline.sites)
+            reading.extend(
+                n for n in part if any(is_within(p.name, names) for p in flow.parents(n))
+            )
+
         try:
-            jax.eval_shape(lambda: part.update(probe._take(model, jnp.asarray(0))._outline().sites))
+            jax.eval_shape(look_at_a_batch)
         except (TypeError, ValueError) as error:
             local = [n for n, x in whole.items() if x.kind == "unknown" and x.shape[:1] == (rows,)]
             if local:
@@ -55,7 +69,11 @@ class Minibatches(NamedTuple):
         changed = [name for name, info in whole.items() if info.shape != part[name].shape]
         for name in (name for name in changed if whole[name].kind == "unknown"):
             raise _per_row(name)
-        return batches._replace(scaled=tuple(changed))
+        if size == rows:
+            return batches._replace(scaled=tuple(changed))
+        tried = batches._offsets(min(rows, _TRIED_ROWS) // 2 * 2)
+        scaled = sums_over_rows(model, batches._take_rows, tried, changed, reading)
+        return batches._replace(scaled=tuple(scaled))
 
     @property
     def epoch(self) -> int:
@@ -75,8 +93,13 @@ class Minibatches(NamedTuple):
     def _take(self, model: Model, first: Array) -> Model:
         if not self.names:
             return model
-        offsets = (np.arange(self.size) * self._stride % self.rows).astype(np.uint32)
-        rows = (first.astype(np.uint32) + offsets) % np.uint32(self.rows)
+        rows = (first.astype(np.uint32) + self._offsets(self.size)) % np.uint32(self.rows)
+        return self._take_rows(model, rows)
+
+    def _offsets(self, count: int) -> np.ndarray:
+        return (np.arange(count) * self._stride % self.rows).astype(np.uint32)
+
+    def _take_rows(self, model: Model, rows: AnyArray) -> Model:
         pairs = zip(model.arguments.names, model.arguments.arrays, strict=True)
         arrays = tuple(x[rows] if is_within(path, self.names) else x for path, x in pairs)
         observed = {

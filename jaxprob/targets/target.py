@@ -55,7 +55,7 @@ class Target(Pytree):
         model, naming = (subject.model, subject.naming) if is_known else as_model(subject, example)
         outline = model._outline()
         if check_indices:
-            model._check_indices(outline)
+            model._check_data(outline)
         for name, info in outline.of_kind("unknown").items():
             if by_gradients and info.unconstrained_shape is None:
                 raise ValueError(

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import pickle
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxprob as jp
-from tests.helpers import compilations
+from tests.helpers import KEY, compilations
 
 COLUMNS = {
     "name": ["Ann", "Bo", "Cy"],
@@ -93,3 +94,101 @@ def test_reading_strings_dates_or_nothing_names_the_column(library, column):
 )
 def test_categories_are_codes_and_nulls_are_gaps(column, expected):
     assert_array_equal(jp.missing(column).values, expected)
+
+
+def test_an_unread_column_may_hold_anything():
+    odd = {
+        "id": pl.Series([1, 2], dtype=pl.Int128),
+        "list": [[1], [2, 3]],
+        "struct": [{"a": 1}, {"a": 2}],
+        "bytes": [b"a", b"b"],
+        "nothing": [None, None],
+        "time": [datetime.time(1), datetime.time(2)],
+        "stamp": [1.7e9, 1.7e9 + 1],
+    }
+    others = {
+        "period": pd.period_range("2000", periods=2),
+        "complex": [1j, 2],
+        "cut": pd.cut([1, 2], 2),
+    }
+    model = jp.model(lambda site, frame, column: site.record("y", frame[column]))
+    for frame in pl.DataFrame(odd | {"x": [1.0, 2]}), pd.DataFrame(others | {"x": [1.0, 2]}):
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            assert_array_equal(model(frame, "x").sample(KEY)["y"], [1, 2])
+    assert_array_equal(model(pl.DataFrame(odd), "id").sample(KEY)["y"], [1, 2])
+
+
+@jp.model
+def by_group(site, frame, pick=lambda effect, frame: effect[frame.g]):
+    site("y", jp.Normal(pick(site("effect", jp.Normal(0, 50), shape=(3,)), frame), 1e-3))
+
+
+EFFECTS = {"effect": np.array([[10.0, 20, 30]])}
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame({"g": pd.Categorical(["a", None, "b", "c"])}),
+        pd.DataFrame({"g": pd.array([0, None, 1], "Int64")}),
+        pl.DataFrame({"g": [0, None, 1]}),
+    ],
+)
+def test_a_gap_in_a_column_of_codes_is_named(frame):
+    with pytest.raises(TypeError, match=r"A gap has turned 'frame\.g' into floats"):
+        jp.predict(by_group(frame), KEY, EFFECTS)
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda: by_group(pd.DataFrame({"g": pd.Categorical(["c"])})),
+        lambda: by_group(pd.DataFrame({"g": pd.Categorical(["b"], ["0", "a", "b", "c"])})),
+        lambda: by_group(pl.DataFrame({"g": pl.Series(["c"], dtype=pl.Categorical)})),
+        lambda: by_group(pd.Categorical(["c"]), lambda effect, g: effect[g]),
+        lambda: by_group(pd.Categorical(["c"]), lambda effect, g: jax.nn.one_hot(g, 3) @ effect),
+    ],
+)
+def test_new_data_with_other_categories_is_not_silently_recoded(prior):
+    with pytest.warns(UserWarning, match="categories of 'frame.*choose among 3"):
+        jp.predict(prior(), KEY, EFFECTS)
+    with pytest.warns(UserWarning, match="categories of 'frame.*choose among 3"):
+        jp.log_likelihood(jp.condition(prior(), y=[30.0]), EFFECTS)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_new_data_with_the_fitted_categories_is_predicted():
+    fitted, new = pd.DataFrame({"g": pd.Categorical(list("abc"))}), pd.DataFrame({"g": ["c"]})
+    predicted = jp.predict(by_group(new.astype(fitted.dtypes)), KEY, EFFECTS)
+    assert_allclose(predicted["y"], 30, atol=0.1)
+
+
+ROWS = pd.DataFrame({"x": [1.0, 2, 4], "y": [0.5, 1, 3]})
+
+
+@pytest.mark.parametrize(
+    "data, mean",
+    [
+        (ROWS, lambda site, data: site("x", jp.Normal()) * data.x),
+        (ROWS, lambda site, data: site("x", jp.Normal(0, site("tau", jp.HalfNormal()))) * data.x),
+        (ROWS.to_numpy(), lambda site, data: site("x", jp.Normal()) * data[:, 0]),
+        (None, lambda site, _: site("x", jp.Normal()) * np.array([-1.0, 0, 2])),
+    ],
+    ids=["plain", "hierarchical", "matrix", "closed over"],
+)
+def test_a_coefficient_named_after_its_column_is_not_silently_observed(data, mean):
+    prior = jp.model(lambda site, data: site("y", jp.Normal(mean(site, data))))(data)
+    with pytest.warns(UserWarning, match="Site 'x' looks like a parameter"):
+        jp.condition(prior, ROWS)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert set(jp.condition(prior, ROWS, x=ROWS.x).observed) == {"x", "y"}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_covariate_that_is_modelled_is_observed_in_silence():
+    @jp.model
+    def joint(site, weight):
+        x = site("x", jp.Normal(site("centre", jp.Normal())))
+        site("y", jp.Normal(site("slope", jp.Normal()) * x, weight))
+
+    assert set(jp.condition(joint(np.ones(3)), ROWS).event_shape) == {"centre", "slope"}

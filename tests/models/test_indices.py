@@ -1,7 +1,10 @@
+import warnings
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.scipy.ndimage import map_coordinates
 
 import jaxprob as jp
 from tests.helpers import KEY, compilations
@@ -70,3 +73,74 @@ def test_what_is_meant_or_cannot_be_known_passes():
     assert np.allclose(clipped, jax.jit(lambda i: draw(PICKS["plain"], i))(jnp.array([2])))
     grid = jnp.arange(3.0)
     assert np.isfinite(draw(lambda site, x, i: jnp.interp(i, grid, x), [-5.0, 9.0])).all()
+
+
+def check(pick, group, **observations):
+    """As every way in does, with no draw to compile."""
+    posterior = jp.condition(picking(pick, group), **observations)
+    return jax.eval_shape(jp.potential(posterior).init, KEY)["effect"].shape
+
+
+CODES = np.array([0, 1, 2, -1])
+SUSPECT = {
+    "missing code": (PICKS["plain"], CODES, "-1 at index 3"),
+    "only an unknown label": (PICKS["plain"], [-1], "is -1"),
+    "one too few": (lambda site, x, i: x[i - 1], [0, 1, 2], "-1 at index 0"),
+    "taken": (lambda site, x, i: jnp.take(x, i), CODES, "-1 at index 3"),
+    "in a scan": (in_a_scan, CODES, "-1 at index 3"),
+    "added": (lambda site, x, i: x.at[i].add(1), CODES, "-1 at index 3"),
+    "closed over": (lambda site, x, _: x[CODES], None, "-1 at index 3"),
+    "gap as int": (lambda site, x, i: x[i.astype(int)], [0, 1, 2, np.nan], "gap from 'group'"),
+    "one-hot from 1": (lambda site, x, i: jax.nn.one_hot(i, 3) @ x, [1, 2, 3, 3], "only 3 groups"),
+    "one-hot of -1": (lambda site, x, i: jax.nn.one_hot(i, 3) @ x, CODES, "no group"),
+    "compared": (lambda site, x, i: (i[:, None] == np.arange(3)) @ x, [1, 2, 3], "only 3 groups"),
+    "summed": (lambda site, x, i: jax.ops.segment_sum(x, i, 3), [1, 2, 3], "only 3 groups"),
+}
+
+
+@pytest.mark.parametrize("name", SUSPECT)
+def test_codes_that_are_probably_wrong_are_named(name):
+    pick, group, message = SUSPECT[name]
+    with pytest.warns(UserWarning, match=message):
+        check(pick, group)
+
+
+CORRECT = {
+    "interpolated": (lambda site, x, i: map_coordinates(x, [i], 1), [0.0, 1.3, 2.0]),
+    "one clipped": (lambda site, x, i: x.at[3 * i[-1]].get(mode="clip"), [4]),
+    "all clipped": (lambda site, x, i: jax.vmap(lambda j: x.at[j].get(mode="clip"))(i), [4, 0]),
+    "masked": (lambda site, x, i: jnp.where(i < 3, jnp.exp(x[i]), 0), [0, 3]),
+    "masked gap": (lambda site, x, i: jnp.where(i >= 0, x[i], 0), CODES),
+    "times a mask": (lambda site, x, i: x[i] * (i >= 0), CODES),
+    "masked rows": (lambda site, x, i: jnp.where(i[:, None] < 3, jnp.outer(x, x)[i], 0), [0, 3]),
+    "masked lag": (lambda site, x, i: jnp.where(i > 0, x[i - 1], 0), [0, 1, 2]),
+    "masked NaN": (lambda site, x, i: jnp.where(jnp.isnan(i), 0, x[i.astype(int)]), [1, np.nan]),
+    "on a circle": (lambda site, x, i: x[(i - 1) % 3] + x[np.arange(3) - 1], [0, 1, 2]),
+    "first as reference": (lambda site, x, i: jax.nn.one_hot(i - 1, 3) @ x, [0, 1, 2, 3]),
+    "last as reference": (lambda site, x, i: jax.nn.one_hot(i, 3) @ x, [0, 1, 2, 3]),
+    "shift": (lambda site, x, _: jnp.eye(3, k=1) @ x, None),
+    "by an unknown": (
+        lambda site, x, i: x[(5 * jax.nn.sigmoid(x[0]) + i).astype(int) // 3 - 7],
+        21,
+    ),
+}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", CORRECT)
+def test_correct_indexing_passes_in_silence(name):
+    assert check(*CORRECT[name]) == (3,)
+
+
+def test_a_code_may_be_wrong_only_in_a_row_that_is_left_out():
+    gap_as_int = SUSPECT["gap as int"][:2]
+    for pick, group in (PICKS["plain"], CODES), (PICKS["plain"], [0, 1, 2, 99]), gap_as_int:
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            check(pick, group, y=jp.missing([0, 0, 0, None]))
+            with pytest.raises((ValueError, UserWarning), match="'group'"):
+                check(pick, group, y=jp.missing([None, 0, 0, 0]))
+
+
+def test_a_mask_on_other_rows_excuses_nothing():
+    with pytest.raises(ValueError, match="it is 3"):
+        check(lambda site, x, i: jnp.where(i > 0, x[i], 0), [0, 3])

@@ -31,7 +31,8 @@ def test_predictions_have_independent_noise_around_each_draw():
 
 def test_the_log_likelihood_has_one_term_for_each_event():
     exact = stats.norm.logpdf(Y, DRAWS["slope"][..., None, None] * X, 0.5).sum(-1)
-    result = jp.log_likelihood(POSTERIOR, DRAWS)
+    with pytest.warns(UserWarning, match="factor 'ignored' depends on data, but is left out"):
+        result = jp.log_likelihood(POSTERIOR, DRAWS)
     assert result.keys() == {"y"}
     assert_allclose(result["y"], exact, rtol=1e-5)
 
@@ -60,3 +61,55 @@ def test_resampling_everything_keeps_the_draws_axes():
 def test_bad_input_is_named(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+@jp.model
+def nested(site):
+    state, other = site("state", jp.Normal(0, 10)), site("other", jp.Normal())
+    county = site("county", jp.Normal(site.record("mean", state), 0.1))
+
+    def step(site, level, _):
+        return site("walk", jp.Normal(level, 0.1)), None
+
+    town, _ = site.scan(step, county, length=2)
+    site("y", jp.Normal(town + other, 0.1))
+
+
+NESTED = {name: np.zeros(2000) for name in ("state", "other", "county")} | {
+    "walk": np.zeros((2000, 2))
+}
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_what_depends_on_a_resampled_site_is_drawn_again():
+    predicted = jp.predict(nested(), KEY, NESTED, resample="state")
+    assert predicted.keys() == {"state", "mean", "county", "walk", "y"}
+    assert_follows(predicted["y"], stats.norm(0, np.sqrt(100.04)).cdf)
+    assert jax.eval_shape(lambda: jp.predict(nested(), KEY, NESTED, resample="walk")).keys() == {
+        "mean",
+        "walk",
+        "y",
+    }
+
+
+def test_a_draw_whose_parent_is_lacking_is_named():
+    draws = {name: x for name, x in NESTED.items() if name != "state"}
+    with pytest.warns(UserWarning, match="has 'county' but lacks 'state'"):
+        jax.eval_shape(lambda: jp.predict(nested(), KEY, draws))
+
+
+@jp.model
+def soft(site):
+    x = site("x", jp.Normal(0, 10), shape=(5,))
+    site.factor("sum to zero", jp.Normal(0, 0.01).log_prob(x.sum()))
+    site("y", jp.Normal(x, 1))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_factor_is_left_out_in_silence_only_where_it_changes_nothing():
+    posterior, draws = jp.condition(soft(), y=np.zeros(5)), {"x": np.zeros((3, 5))}
+    assert jp.predict(posterior, KEY, draws)["y"].shape == (3, 5)
+    assert jp.log_likelihood(posterior, draws)["y"].shape == (3, 5)
+    for given, resample in ({}, ()), (draws, "x"):
+        with pytest.raises(UserWarning, match="draws 'x' as if the factor 'sum to zero'"):
+            jp.predict(posterior, KEY, given, resample=resample)

@@ -1,0 +1,126 @@
+"""Common primitives in NumPy, so that a trace can be worked out with nothing compiled.
+
+An array here has `depth` more leading axes than its variable, one for each scan around it.
+"""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from jaxprob.tracing.jaxprs import bind
+
+
+def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "rem": np.fmod},
+    **{"neg": np.negative, "abs": np.abs, "sign": np.sign, "square": np.square},
+    **{"floor": np.floor, "ceil": np.ceil, "min": np.minimum, "max": np.maximum},
+    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+    **{"eq": np.equal, "ne": np.not_equal, "and": np.bitwise_and, "or": np.bitwise_or},
+    **{"not": np.invert, "shift_right_logical": np.right_shift},
+    **dict.fromkeys(["convert_element_type", "copy", "device_put", "stop_gradient"], np.asarray),
+    "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
+}
+# Those that only put elements in other places.
+REARRANGING = ("broadcast_in_dim", "concatenate", "reshape", "slice", "squeeze", "transpose")
+_REDUCING = {"reduce_sum": np.sum, "reduce_prod": np.prod}
+_ACCUMULATING = {"cumsum": np.cumsum, "cumprod": np.cumprod}
+_OTHERS = ("dot_general", "integer_pow", "iota")
+_NAMES = frozenset([*ELEMENTWISE, *REARRANGING, *_REDUCING, *_ACCUMULATING, *_OTHERS])
+
+
+def has_rule(equation: JaxprEqn) -> bool:
+    name, params = equation.primitive.name, equation.params
+    is_unusual = params.get("reverse") or (name == "reshape" and params["dimensions"] is not None)
+    return name in _NAMES and not is_unusual and len(equation.outvars) == 1
+
+
+def evaluate(equation: JaxprEqn, arrays: Sequence[np.ndarray], depth: int) -> list[np.ndarray]:
+    """The outputs, as JAX has them. A primitive with no rule is compiled."""
+    if not has_rule(equation):
+        return _in_jax(equation, arrays, depth)
+    result, dtype = np.asarray(apply_rule(equation, arrays, depth)), output_of(equation).dtype
+    if result.dtype.kind == "f" and dtype.kind == "i":
+        result = np.nan_to_num(result.astype(float)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return [result.astype(dtype, copy=False)]
+
+
+def apply_rule(equation: JaxprEqn, arrays: Sequence[np.ndarray], depth: int) -> np.ndarray:
+    """In the type of `arrays`, which may be wider than the equation's own."""
+    name, params, shape = equation.primitive.name, equation.params, output_of(equation).shape
+    if name in ELEMENTWISE:
+        return ELEMENTWISE[name](*aligned(arrays, depth + len(shape)))
+    steps = _steps(arrays, depth)
+    arrays = [np.broadcast_to(x, steps + x.shape[depth:]) for x in arrays]
+
+    def own(axes: Sequence[int]) -> tuple[int, ...]:
+        return tuple(depth + axis for axis in axes)
+
+    match name:
+        case "iota":
+            counts = np.indices(shape, sparse=True)[params["dimension"]]
+            return np.broadcast_to(counts, steps + shape)
+        case "broadcast_in_dim":
+            sizes = dict(zip(params["broadcast_dimensions"], arrays[0].shape[depth:], strict=True))
+            padded = tuple(sizes.get(axis, 1) for axis in range(len(shape)))
+            return np.broadcast_to(arrays[0].reshape(steps + padded), steps + shape)
+        case "reshape" | "squeeze":
+            return arrays[0].reshape(steps + shape)
+        case "concatenate":
+            return np.concatenate(arrays, depth + params["dimension"])
+        case "slice":
+            strides = params["strides"] or [1] * len(shape)
+            cuts = map(slice, params["start_indices"], params["limit_indices"], strides)
+            return arrays[0][(*[slice(None)] * depth, *cuts)]
+        case "transpose":
+            return arrays[0].transpose(*range(depth), *own(params["permutation"]))
+        case "integer_pow":
+            return arrays[0] ** params["y"]
+        case "dot_general":
+            return _dot(arrays[0], arrays[1], depth, *params["dimension_numbers"])
+        case "cumsum" | "cumprod":
+            return _ACCUMULATING[name](arrays[0], depth + params["axis"])
+    return _REDUCING[name](arrays[0], own(params["axes"]))
+
+
+def aligned(arrays: Sequence[np.ndarray], ndim: int) -> list[np.ndarray]:
+    """The operands of an element-wise primitive, of which some may be scalars."""
+    return [x[(..., *[None] * (ndim - x.ndim))] for x in arrays]
+
+
+def output_of(equation: JaxprEqn) -> jax.core.ShapedArray:
+    return equation.outvars[0].aval  # type: ignore[return-value]
+
+
+def _steps(arrays: Sequence[np.ndarray], depth: int) -> tuple[int, ...]:
+    return np.broadcast_shapes((1,) * depth, *(x.shape[:depth] for x in arrays))
+
+
+def _dot(
+    a: np.ndarray,
+    b: np.ndarray,
+    depth: int,
+    summed: Sequence[Sequence[int]],
+    batch: Sequence[Sequence[int]],
+) -> np.ndarray:
+    left = list(range(a.ndim - depth))
+    right = [len(left) + axis for axis in range(b.ndim - depth)]
+    for i, j in [*zip(*summed, strict=True), *zip(*batch, strict=True)]:
+        right[j] = i
+    free = [axis for axis in left + right if (axis in left) != (axis in right)]
+    return np.einsum(a, [..., *left], b, [..., *right], [..., *batch[0], *free])
+
+
+def _in_jax(equation: JaxprEqn, arrays: Sequence[np.ndarray], depth: int) -> list[np.ndarray]:
+    steps = _steps(arrays, depth)
+    run: Callable[..., list[jax.Array]] = lambda *values: bind(equation, values)  # noqa: E731
+    for size in reversed(steps):
+        run = jax.vmap(run, axis_size=size)
+    with jax.ensure_compile_time_eval():
+        outputs = run(*(np.broadcast_to(x, steps + x.shape[depth:]) for x in arrays))
+    return [np.asarray(x) for x in outputs]
