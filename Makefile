@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Work stealing keeps a module, and so the programs that its tests share, in one worker.
+PYTEST := $(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test lint notebooks docs package bench
+.PHONY: demo test quick lint notebooks docs package bench
 
 demo: $(VENV)/.installed-core
 	$(BIN)/python examples/eight_schools.py
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	$(PYTEST)
+
+quick: $(VENV)/.installed-test
+	$(PYTEST) --quick tests
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

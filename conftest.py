@@ -45,6 +45,10 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="one case of each test that is not slow")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _names_for_examples(doctest_namespace):
     doctest_namespace.update(jax=jax, jnp=jnp, np=np, jp=jp)

@@ -1,5 +1,43 @@
+"""What `make quick` runs, and a fixture for float64."""
+
 import jax
 import pytest
+
+# Modules that start child processes, or whose every test traces for seconds.
+SLOW_MODULES = (
+    "distributions/test_cancellation.py",
+    "distributions/test_hidden_markov.py",
+    "distributions/test_state_space.py",
+    "random/test_transformations.py",
+    "safe/test_exclude_everywhere.py",
+    "safe/test_exclude_random_programs.py",
+    "sampling/test_hard_posteriors.py",
+    "sampling/test_long_runs.py",
+    "sampling/test_mesh.py",
+    "sampling/test_metrics.py",
+    "sampling/test_strict_modes.py",
+    "special/test_incomplete.py",
+    "test_docs.py",
+    "test_imports.py",
+    "test_typing.py",
+)
+# Beside the first row of the table of families: one of each other kind.
+QUICK_ROWS = ("Poisson", "MultivariateNormal-tril", "Transformed-affine")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--quick"):
+        return
+    seen, kept, dropped = set(), [], []
+    for item in items:
+        function, _, case = item.nodeid.removesuffix("]").partition("[")
+        module = function.partition("::")[0].removeprefix("tests/")
+        is_slow = module in SLOW_MODULES or item.get_closest_marker("slow")
+        is_typical = function not in seen or case in QUICK_ROWS
+        (kept if is_typical and not is_slow else dropped).append(item)
+        seen.add(function)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
 
 
 @pytest.fixture
