@@ -104,7 +104,7 @@ OTHERS = [
     "ZeroInflated",
     "Hurdle",
     "Independent",
-    "Transformed-affine",
+    "Transformed-decreasing",
     "Masked",
     "LinearGaussianSSM",
     "HiddenMarkov",
