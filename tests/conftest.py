@@ -3,14 +3,25 @@
 import jax
 import pytest
 
-# Modules that start child processes, or whose every test traces for seconds.
+# Modules that start child processes, or that take many seconds even with every program on disk.
 SLOW_MODULES = (
+    "distributions/test_accuracy.py",
     "distributions/test_cancellation.py",
+    "distributions/test_catalogue.py",
+    "distributions/test_derived_moments.py",
+    "distributions/test_ecosystem.py",
     "distributions/test_hidden_markov.py",
+    "distributions/test_reported.py",
     "distributions/test_state_space.py",
+    "fitting/test_ecosystem.py",
+    "fitting/test_verdicts.py",
+    "fitting/test_vi.py",
+    "mcmc/test_kernels.py",
+    "random/test_distributions.py",
     "random/test_transformations.py",
     "safe/test_exclude_everywhere.py",
     "safe/test_exclude_random_programs.py",
+    "sampling/test_everyday.py",
     "sampling/test_hard_posteriors.py",
     "sampling/test_long_runs.py",
     "sampling/test_mesh.py",
