@@ -146,6 +146,7 @@ nonnegative = FixedInterval(True, 0.0, np.inf, "non-negative and finite")
 unit_interval = FixedInterval(True, 0.0, 1.0, "between 0 and 1")
 open_unit_interval = FixedInterval(False, 0.0, 1.0, "strictly between 0 and 1")
 open_signed_unit_interval = FixedInterval(False, -1.0, 1.0, "strictly between -1 and 1")
+circle = FixedInterval(True, -np.pi, np.pi, "an angle from -pi to pi")
 extended_real = _ExtendedReal()
 nonzero = _Nonzero()
 

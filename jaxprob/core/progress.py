@@ -17,7 +17,8 @@ class Bar:
 
     def __enter__(self) -> Self:
         if self.is_shown:
-            self._bar = _tqdm()(desc="Compiling", total=1, leave=False, bar_format="{desc}")
+            bar = _tqdm()(desc="Compiling", total=1, leave=False, bar_format="{desc}")
+            self._bar = None if bar.disable else bar  # as TQDM_DISABLE asks
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -11,17 +11,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob.mcmc._integrator import DIVERGENT_ERROR, Dynamics, Phase, acceptance_of, select
+from jaxprob.mcmc._integrator import DIVERGENT_ERROR, Dynamics, Phase, select
 
-_TOLERANCE = 0.5  # on the change of energy
-_MOST_PARTS = 2**8
+
+class Splitting(NamedTuple):
+    tolerance: Array | float  # on the change of energy
+    most_parts: int
+
+
+THOROUGH = Splitting(0.5, 2**8)
+RESCUE = Splitting(4.0, 2**4)  # which leaves all but the rare unstable step whole
 
 
 class Stride(NamedTuple):
     end: Phase
     reversible: Array
     gradients: Array
-    acceptance: Array  # of the step taken whole, by which its size is tuned
+    whole_energy: Array  # after the step taken whole, by which its size is tuned
 
 
 class _Crossing(NamedTuple):
@@ -35,7 +41,7 @@ class _Attempt(NamedTuple):
     backwards: Array
 
 
-def adaptive_step(dynamics: Dynamics, start: Phase, step: Array) -> Stride:
+def adaptive_step(dynamics: Dynamics, start: Phase, step: Array, splitting: Splitting) -> Stride:
     """All tries share one loop, so that the gradient appears once."""
 
     def cross(origin: Phase, step: Array, parts: Array) -> _Crossing:
@@ -51,14 +57,14 @@ def adaptive_step(dynamics: Dynamics, start: Phase, step: Array) -> Stride:
         origin = select(backwards, stride.end, start)
         reached, taken = cross(origin, jnp.where(backwards, -step, step), parts)
         change = jnp.abs(reached.energy - origin.energy)
-        is_calm = (change <= _TOLERANCE) | (step == 0)
+        is_calm = (change <= splitting.tolerance) | (step == 0)
         stride = Stride(
             select(backwards, stride.end, reached),
             ~(backwards & is_calm),
             stride.gradients + taken,
-            jnp.where(stride.gradients == 0, acceptance_of(change), stride.acceptance),
+            jnp.where(stride.gradients == 0, reached.energy, stride.whole_energy),
         )
-        backwards |= is_calm | (parts == _MOST_PARTS)
+        backwards |= is_calm | (parts == splitting.most_parts)
         is_lost = backwards & ~(stride.end.energy - start.energy < DIVERGENT_ERROR)
         parts = jnp.where(backwards, parts // 2, parts * 2)
         return _Attempt(stride, jnp.where(stride.reversible & ~is_lost, parts, 0), backwards)

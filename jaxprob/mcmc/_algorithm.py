@@ -30,6 +30,9 @@ class Kernel(Protocol[Progress, Scratch]):
     def options(self) -> dict[str, Any]:
         """As the user gives them, and the sampler's name under "sampler"."""
 
+    def rescuing(self) -> "Kernel":
+        """One that splits a step rather than diverge, if it can."""
+
     def scratch(self, position: Array) -> Scratch: ...
 
     def begin(self, start: Phase, step: Array, seed: Array, limit: Array | int) -> Progress:

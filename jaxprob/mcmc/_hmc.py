@@ -41,6 +41,9 @@ class Hmc:
     def options(self) -> dict[str, Any]:
         return {"sampler": "hmc", "num_steps": self.max_length}
 
+    def rescuing(self) -> "Hmc":
+        return self
+
     def scratch(self, position: Array) -> None:
         return None
 

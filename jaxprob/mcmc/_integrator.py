@@ -51,6 +51,7 @@ def report(acceptance: Array, energy: Array, error: Array, n_steps: Array, depth
 class Dynamics(NamedTuple):
     evaluate: Evaluate
     metric: Metric
+    is_tuning: Array | bool = False  # the step size
 
     def launch(self, point: Point, momentum: Array) -> Phase:
         return Phase.of(point, momentum, self.metric.force(point.gradient))

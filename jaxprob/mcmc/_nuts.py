@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob.core import moved
-from jaxprob.mcmc._adaptive_steps import Stride, adaptive_step
+from jaxprob.mcmc._adaptive_steps import RESCUE, THOROUGH, Stride, adaptive_step
 from jaxprob.mcmc._integrator import (
     DIVERGENT_ERROR,
     Dynamics,
@@ -60,6 +60,7 @@ class Tree(NamedTuple):
 class Nuts:
     max_length: int  # the tree's depth
     adaptive_steps: bool = False
+    rescues: bool = False  # split a step that is about to diverge, once its size is tuned
 
     jitter = 0.1  # it chooses its own length, so it needs less than HMC does
     __setstate__ = moved.restore
@@ -71,6 +72,9 @@ class Nuts:
             "max_tree_depth": self.max_length,
             "adaptive_steps": self.adaptive_steps,
         }
+
+    def rescuing(self) -> "Nuts":
+        return dataclasses.replace(self, rescues=True)
 
     def scratch(self, position: Array) -> Array:
         """Room for the complete subtrees that wait for a sibling, largest first: see `_merge`."""
@@ -104,7 +108,10 @@ class Nuts:
         step = jnp.where(flips, -tree.step, tree.step)
         flipped = jnp.where(starts_half, flips, tree.flipped)
 
-        stride = self._stride(dynamics, tip, step, tree.start_energy)
+        stride = self._stride(dynamics, tip, step)
+        # Adaptive steps keep the trajectory's error small, so they are tuned by each step's own.
+        own_error, total_error = (stride.whole_energy - x for x in (tip.energy, tree.start_energy))
+        acceptance = acceptance_of(abs(own_error) if self.adaptive_steps else total_error)
         tip, error = stride.end, stride.end.energy - tree.start_energy
         spans, turned, turned_inside = _merge(
             spans, tip.momentum, other_end.momentum, index, flipped
@@ -131,7 +138,7 @@ class Nuts:
             choice=choice,
             candidate=candidate,
             worst_error=jnp.maximum(tree.worst_error, error),
-            acceptance=tree.acceptance + stride.acceptance,
+            acceptance=tree.acceptance + acceptance,
             gradients=tree.gradients + stride.gradients,
         )
         return grown, spans
@@ -144,12 +151,14 @@ class Nuts:
             acceptance, tree.choice.energy, error, tree.gradients, depth
         )
 
-    def _stride(self, dynamics: Dynamics, tip: Phase, step: Array, start_energy: Array) -> Stride:
+    def _stride(self, dynamics: Dynamics, tip: Phase, step: Array) -> Stride:
         if self.adaptive_steps:
-            return adaptive_step(dynamics, tip, step)
+            return adaptive_step(dynamics, tip, step, THOROUGH)
+        if self.rescues:
+            tolerance = jnp.where(dynamics.is_tuning, jnp.inf, RESCUE.tolerance)
+            return adaptive_step(dynamics, tip, step, RESCUE._replace(tolerance=tolerance))
         end = dynamics.leapfrog(tip, step)
-        acceptance = acceptance_of(end.energy - start_energy)
-        return Stride(end, jnp.asarray(True), jnp.int32(1), acceptance)
+        return Stride(end, jnp.asarray(True), jnp.int32(1), end.energy)
 
 
 class _Span(NamedTuple):

@@ -33,6 +33,7 @@ from jaxprob.models.rewriting.imputation import imputations
 from jaxprob.models.site import Site, as_site_value
 from jaxprob.models.trace import Trace, add_terms, aux_of, join_terms, kept_values, log_terms
 from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.precision import full_precision
 from jaxprob.tracing.staging import call_traced
 
 P = ParamSpec("P")
@@ -97,6 +98,7 @@ class ModelFunction(Generic[P]):
         arguments = Arguments.of(bound.arguments)
         return Model._unchecked(function=self, arguments=arguments, observed={}, _rules={})
 
+    @full_precision()
     def run(self, site: Site, arguments: Arguments) -> None:
         bound = inspect.BoundArguments(self.__signature__, arguments.unpack())
         function: Callable[..., object] = self.function

@@ -13,10 +13,12 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxprob.constraints import Constraint
+from jaxprob.constraints._intervals import circle
 from jaxprob.core.arrays import DType, Shape, is_traced
 from jaxprob.core.inputs import as_data
 from jaxprob.core.parameters import Parametrised, require_member
 from jaxprob.distributions.continuous.flat import Flat
+from jaxprob.distributions.location_scale import may_be_an_effect
 from jaxprob.models.batching import leading_shape
 from jaxprob.models.protocol import Chooser, Request
 from jaxprob.models.trace import Dims, Entry, Factor, Record, Trace, Variable
@@ -39,6 +41,11 @@ class SiteInfo:
     fixed_support: Constraint | None = None  # if it depends on no site, and is concrete
     unconstrained_shape: Shape | None = None  # if it is a continuous unknown
     gap_ndim: int = 0  # how many of the last axes can only be missing as a whole
+    may_be_an_effect: bool = False  # whose location or scale depends on other unknowns
+
+    @property
+    def is_angle(self) -> bool:
+        return self.fixed_support == circle
 
     def require_in_support(self, what: str, value: Array, allow_gaps: bool = False) -> None:
         if self.fixed_support is not None:
@@ -168,6 +175,7 @@ def _describe(entry: Entry) -> SiteInfo:
         fixed_support=None if is_traced(support) or d._masked_out is not None else support,
         unconstrained_shape=support.bijector()._inverse_shape(shape) if free else None,
         gap_ndim=d._gap_ndim,
+        may_be_an_effect=free and may_be_an_effect(d, entry.value.size),
     )
 
 

@@ -60,6 +60,10 @@ def aux_of(trace: Trace) -> dict[str, PyTree]:
     return {name: entry.aux for name, entry in variables.items() if entry.aux is not None}
 
 
+def distributions_of(trace: Trace) -> dict[str, Distribution]:
+    return {name: e.distribution for name, e in trace.items() if isinstance(e, Variable)}
+
+
 def add_terms(terms: Collection[Array]) -> Array:
     return sum((term.sum() for term in terms), start=jnp.asarray(0.0))
 

@@ -12,53 +12,51 @@ from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling.engine.block import CAPACITY, History, capacity_on_host
 from jaxprob.sampling.engine.pacing import Pacer
 from jaxprob.sampling.engine.placement import Advance
-from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.schedule import Window, WindowKind, sampling_windows
 from jaxprob.sampling.state import ChainStates, Draws, RunState
-from jaxprob.sampling.windows import learn, prepare
+from jaxprob.sampling.windows import Course, learn, prepare
 from jaxprob.targets.blame import no_start_error
-from jaxprob.targets.starts import NUM_CANDIDATES
-from jaxprob.targets.target import Target
 
 
-def drive_from_host(
-    target: Target, plan: Plan, state: RunState, pacer: Pacer
-) -> Iterator[RunState]:
+def drive_from_host(course: Course, state: RunState, pacer: Pacer) -> Iterator[RunState]:
     """Yield the state after each window of warm-up, and each piece of sampling."""
+    target, plan, _ = course
     words, count = np.asarray(plan.key_words).tolist(), state.num_chains
     room, dtype = capacity_on_host(count, target.size), target.dtype
 
     def noise_for(window: Window, *numbers: int) -> Noise:
-        return Noise.draw_on_host(
-            [*words, *numbers], (count, room), window.length, target.size, dtype
-        )
+        seed = [*words, *numbers]
+        return Noise.draw_on_host(seed, (count, room), window.length, target.size, dtype)
 
+    state = state.replace(chains=_ready(course, state.chains))
     for number, window in list(enumerate(plan.windows))[state.windows_done :]:
         chains = state.chains
-        spec, inputs = prepare(target, plan, chains, window, noise_for(window, 0, number))
+        spec, inputs = prepare(course, chains, window, noise_for(window, 0, number))
         if window.kind != WindowKind.CHECK or inputs.limit.any():
             history = History.of(np.concatenate(list(pacer.pieces(spec, inputs)), 1))
-            chains = learn(plan, chains, window, history)
+            chains = learn(course, chains, window, history)
             if window.kind == WindowKind.START:
-                _require_start(target, plan, chains, history)
-        yield (state := state.replace(chains=chains, windows_done=number + 1))
+                _require_start(course, chains, history)
+        state = state.replace(chains=chains, windows_done=number + 1)
+        if window.kind != WindowKind.RECENTRE:  # after which the chains are between coordinates
+            yield state
 
-    state = state.replace(chains=state.chains._replace(scatter=None))
+    state = state.replace(chains=state.chains.after_warmup())
     while (done := int(state.transitions)) < (goal := plan.num_draws * plan.thin):
         # Noise comes in blocks that are counted from the end of warm-up, wherever a run resumes.
         block, first = divmod(done, room)
         window = Window(WindowKind.SAMPLE, min(room, goal - block * room), plan.kernel.max_length)
-        spec, inputs = prepare(target, plan, state.chains, window, noise_for(window, 1, block))
+        spec, inputs = prepare(course, state.chains, window, noise_for(window, 1, block))
         for rows in pacer.pieces(spec._replace(start=np.int32(first)), inputs):
             history = History.of(rows)
-            chains = learn(plan, state.chains, window._replace(length=rows.shape[1]), history)
-            yield (
-                state := state.after(chains, Draws.of(history), plan.thin, int(state.transitions))
-            )
+            chains = learn(course, state.chains, window._replace(length=rows.shape[1]), history)
+            draws = _restored(course, chains, Draws.of(history))
+            yield (state := state.after(chains, draws, plan.thin, int(state.transitions)))
 
 
-def drive_in_trace(target: Target, plan: Plan, state: RunState, advance: Advance) -> RunState:
+def drive_in_trace(course: Course, state: RunState, advance: Advance) -> RunState:
     """One `scan` over the windows, for a sampler that is called under `jit` or `vmap`."""
+    target, plan, _ = course
     count, key = state.num_chains, jax.random.fold_in(plan.key, state.transitions)
 
     def scan_window(
@@ -67,25 +65,38 @@ def drive_in_trace(target: Target, plan: Plan, state: RunState, advance: Advance
         number, window = numbered
         own_key = jax.random.fold_in(key, number)
         noise = Noise.draw(own_key, (count, CAPACITY), target.size, target.dtype)
-        history = History.of(advance(*prepare(target, plan, chains, window, noise)))
-        return learn(plan, chains, window, history), Draws.of(history)
+        history = History.of(advance(*prepare(course, chains, window, noise)))
+        return learn(course, chains, window, history), Draws.of(history)
 
     transitions = (plan.num_draws - state.num_draws) * plan.thin
     windows = *plan.windows, *sampling_windows(plan.kernel, transitions)
     table = Window(*map(np.array, zip(*windows, strict=True)))
-    start, numbered = jax.tree.map(jnp.asarray, state.chains), (np.arange(len(windows)), table)
-    chains, draws = jax.lax.scan(scan_window, start, numbered)
+    start = jax.tree.map(jnp.asarray, _ready(course, state.chains))
+    chains, draws = jax.lax.scan(scan_window, start, (np.arange(len(windows)), table))
 
     def sampled(x: Array) -> Array:
         by_chain = x[len(plan.windows) :].swapaxes(0, 1)
         return by_chain.reshape(count, -1, *x.shape[3:])[:, :transitions]
 
-    return state.after(chains._replace(scatter=None), jax.tree.map(sampled, draws), plan.thin, 0)
+    draws = _restored(course, chains, jax.tree.map(sampled, draws))
+    return state.after(chains.after_warmup(), draws, plan.thin, 0)
 
 
-def _require_start(target: Target, plan: Plan, chains: ChainStates, history: History) -> None:
+def _ready(course: Course, chains: ChainStates) -> ChainStates:
+    """With room for the points to replay, which no file holds."""
+    count, size = chains.point.position.shape
+    replay = course.recentring and np.zeros((count, CAPACITY, size), course.target.dtype)
+    return chains._replace(replay=replay)
+
+
+def _restored(course: Course, chains: ChainStates, draws: Draws) -> Draws:
+    return draws if course.recentring is None else course.recentring.restore(chains, draws)
+
+
+def _require_start(course: Course, chains: ChainStates, history: History) -> None:
     """A chain may borrow another's random start, but never in place of the user's own."""
+    target, plan, _ = course
     started, from_init = chains.health.started, bool(plan.warmup and plan.warmup.init)
     if not (started.all() if from_init else started.any()):
-        tried = history.point.position[started.argmin(), :NUM_CANDIDATES]
+        tried = _restored(course, chains, Draws.of(history)).position[started.argmin()]
         raise no_start_error(target, tried, from_init)

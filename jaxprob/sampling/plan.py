@@ -22,6 +22,7 @@ class Warmup(Pytree):
     shape: MetricShape = static()
     target_accept: AnyArray
     init: Sites
+    reparameterize: bool
 
 
 class Plan(Pytree):

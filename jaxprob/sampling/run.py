@@ -19,12 +19,13 @@ from jaxprob.sampling.engine.meshes import checked_mesh
 from jaxprob.sampling.files import archive, format, pickles
 from jaxprob.sampling.files.checkpoint import Checkpoint
 from jaxprob.sampling.files.format import SavedRun
-from jaxprob.sampling.files.identity import find_difference
+from jaxprob.sampling.files.identity import find_difference, find_difference_at_draws
 from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.reports import arviz
 from jaxprob.sampling.reports.summary import Summary
 from jaxprob.sampling.reports.warnings import Findings, find_problems
 from jaxprob.sampling.state import RunState
+from jaxprob.targets.centring.survey import survey
 from jaxprob.targets.packing import Packing
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
@@ -47,13 +48,14 @@ class Run(Judged[Findings], Tabular, Pytree):
     _state: RunState
     _plan: Plan
     _packing: Packing = static()
+    _angles: tuple[str, ...] = static()
     _target: Target | None
 
     _noun = "run"
 
     @classmethod
     def _of(cls, saved: SavedRun, target: Target | None) -> "Run":
-        chains, kept = saved.state.chains._replace(scatter=None), saved.state.all_draws()
+        chains, kept = saved.state.chains.after_warmup(), saved.state.all_draws()
         state = saved.state.replace(chains=chains, windows_done=0, kept=(kept,))
         plan = saved.plan.replace(num_draws=state.num_draws, warmup=None, mesh=None)
         draws = saved.draws
@@ -65,7 +67,8 @@ class Run(Judged[Findings], Tabular, Pytree):
         if "max_tree_depth" not in plan.kernel.options:
             del stats["tree_depth"]
         # vmap would copy the target's data for each run, and its function may hold tracers.
-        return cls(draws, stats, state, plan, saved.packing, None if is_traced(draws) else target)
+        target = None if is_traced(draws) else target
+        return cls(draws, stats, state, plan, saved.packing, saved.angles, target)
 
     @property
     def num_gradients(self) -> Any:
@@ -82,8 +85,9 @@ class Run(Judged[Findings], Tabular, Pytree):
         """
         self._require_single()
         self._require_numbers("summary()")
-        return Summary.of(self.draws)
+        return Summary.of(self.draws, self._angles)
 
+    @lenient
     def to_arviz(
         self,
         coords: Any = None,
@@ -108,7 +112,12 @@ class Run(Judged[Findings], Tabular, Pytree):
         self._require_single()
         self._require_numbers("to_arviz()")
         known = self._target if target is None else Target.of(target, _example_of(self.draws))
-        return arviz.convert(self.draws, self.stats, known, coords, predictive, log_likelihood)
+        if known is not None and (target is not None or known.model.observed):
+            _require_the_same(known, self._packing, self._state)
+        stats = jax.tree.map(np.asarray, self.stats)
+        if limit := self._plan.kernel.options.get("max_tree_depth"):
+            stats["reached_max_treedepth"] = stats["tree_depth"] >= limit
+        return arviz.convert(self.draws, stats, known, coords, predictive, log_likelihood)
 
     @apart_from_the_current_mesh()
     @lenient
@@ -152,7 +161,7 @@ class Run(Judged[Findings], Tabular, Pytree):
         vars(self).update(vars(Run._of(*pickles.read(fields))))
 
     def _as_saved(self) -> SavedRun:
-        return SavedRun(self._plan, self._packing, on_host(self._state), self.draws)
+        return SavedRun(self._plan, self._packing, self._angles, on_host(self._state), self.draws)
 
     @property
     def _added_axes(self) -> Shape:
@@ -179,7 +188,7 @@ class Run(Judged[Findings], Tabular, Pytree):
         lp = self.stats["lp"]
         if is_traced(self) or not isinstance(lp, jax.Array | np.ndarray) or lp.ndim != 2:
             return Table([[""]], self._title)
-        summary = Summary.of(gathered(self.draws), _MOST_ROWS)
+        summary = Summary.of(gathered(self.draws), self._angles, _MOST_ROWS)
         more = sum(x.size // lp.size for x in jax.tree.leaves(self.draws)) - len(summary)
         notes = [f"Rows left out: {more:,}. summary() has them all."] if more else []
         notes += [f"Warning: {warning}" for warning in self.warnings]
@@ -194,7 +203,8 @@ def finish(
     checkpoint: Checkpoint | None = None,
 ) -> Run:
     state, draws = session.run_to_completion(staged, plan, state, progress, checkpoint)
-    return Run._of(SavedRun(plan, staged.target.packing, state, draws), staged.target)._announced()
+    target = staged.target
+    return Run._of(SavedRun(plan, target.packing, target.angles, state, draws), target)._announced()
 
 
 @apart_from_the_current_mesh()
@@ -222,7 +232,9 @@ def load(path: Any, target: Any = None) -> Run:
     if target is None:
         return Run._of(saved, None)
     found = _reunite(saved, target, repr(str(path)))[0].target
-    return Run._of(saved._replace(draws=session.draws_of(found, saved.state)), found)
+    return Run._of(
+        saved._replace(angles=found.angles, draws=session.draws_of(found, saved.state)), found
+    )
 
 
 def _reunite(
@@ -231,16 +243,29 @@ def _reunite(
     """The user's target, if it is that of the run, and a plan to go on with it."""
     if saved.packing.dtypes != tuple(map(jax.dtypes.canonicalize_dtype, saved.packing.dtypes)):
         raise ValueError(f"{source} is in float64, so its target needs jax_enable_x64.")
-    staged = StagedTarget.of(Target.of(with_automatic_axes(subject), _example_of(saved.draws)))
-    mesh = checked_mesh(mesh, jax.tree.leaves(staged), saved.state.num_chains)
+    target = Target.of(with_automatic_axes(subject), _example_of(saved.draws))
+    staged = StagedTarget.of(target, survey(target, only=saved.state.chains.evidence or ()))
+    mesh = checked_mesh(mesh, jax.tree.leaves(staged.gradient), saved.state.num_chains)
     plan = saved.plan.replace(mesh=mesh)
-    if not is_traced(staged, saved.state):
+    if not is_traced(staged.gradient, saved.state):
         with session.engine_for(staged, plan) as (pacer, _):
-            if difference := find_difference(staged.target.packing, saved, pacer):
+            if difference := find_difference(
+                staged, saved.packing, saved.state, pacer, saved.landmarks
+            ):
                 raise ValueError(
                     f"The target is not that of {source}, or its data has changed: {difference}."
                 )
     return staged, plan
+
+
+def _require_the_same(target: Target, packing: Packing, state: RunState) -> None:
+    """A model reads its global variables afresh on every call, so even the run's own may differ."""
+    is_judged = np.asarray(state.chains.health.started).all()
+    if is_judged and (difference := find_difference_at_draws(target, packing, state.all_draws())):
+        raise ValueError(
+            f"The target is not the one that was sampled: {difference}. Its data, or a variable"
+            " that its function reads, has changed. Restore that, or sample again."
+        )
 
 
 def _example_of(draws: PyTree) -> PyTree:

@@ -15,8 +15,14 @@ from jaxprob.sampling.engine.meshes import checked_mesh
 from jaxprob.sampling.files.checkpoint import Checkpoint
 from jaxprob.sampling.plan import Plan, Warmup
 from jaxprob.sampling.run import Run, finish
-from jaxprob.sampling.schedule import default_warmup, plan_warmup
+from jaxprob.sampling.schedule import (
+    LEAST_TO_RECENTRE,
+    default_warmup,
+    plan_warmup,
+    with_recentring,
+)
 from jaxprob.sampling.state import RunState
+from jaxprob.targets.centring.survey import survey
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.starts import Starts
 
@@ -34,6 +40,7 @@ def nuts(
     target_accept: float = 0.8,
     max_tree_depth: int = 10,
     adaptive_steps: bool = False,
+    reparameterize: bool = True,
     thin: int = 1,
     progress: bool | None = None,
     checkpoint: Any = None,
@@ -63,6 +70,8 @@ def nuts(
         max_tree_depth: A transition takes at most 2^depth - 1 steps.
         adaptive_steps: Split each step where the curvature is high (WALNUTS). It costs more
             gradients, and reaches the neck of a funnel.
+        reparameterize: Move hierarchical effects and angles in coordinates that warm-up learns.
+            Nothing in the result shows them. False samples the model as it stands.
         thin: Keep every `thin`-th transition.
         progress: Whether to show a progress bar. By default, in a terminal or a notebook.
         checkpoint: A file to keep up to date. If it exists, the same call goes on from it, and
@@ -78,7 +87,7 @@ def nuts(
     (4, 1000, 2) 10 []
     """
     plan = Plan.of(checked_nuts(max_tree_depth, adaptive_steps), key, thin, num_draws)
-    tuning = _Tuning(num_warmup, init, metric, target_accept)
+    tuning = _Tuning(num_warmup, init, metric, target_accept, reparameterize)
     return _sample(target, plan, tuning, num_chains, progress, checkpoint, mesh)
 
 
@@ -94,6 +103,7 @@ def hmc(
     metric: MetricName = "auto",
     target_accept: float = 0.8,
     num_steps: int = 16,
+    reparameterize: bool = True,
     thin: int = 1,
     progress: bool | None = None,
     checkpoint: Any = None,
@@ -108,7 +118,7 @@ def hmc(
     (4, 1000, 2)
     """
     plan = Plan.of(checked_hmc(num_steps), key, thin, num_draws)
-    tuning = _Tuning(num_warmup, init, metric, target_accept)
+    tuning = _Tuning(num_warmup, init, metric, target_accept, reparameterize)
     return _sample(target, plan, tuning, num_chains, progress, checkpoint, mesh)
 
 
@@ -119,6 +129,24 @@ class _Tuning(NamedTuple):
     init: Any
     metric: MetricName
     target_accept: Any
+    reparameterize: bool
+
+    def check(self) -> None:
+        value = self.target_accept
+        is_number = isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
+        if not is_number or not (is_traced(value) or 0 < float(value) < 1):
+            raise ValueError(f"target_accept must lie strictly between 0 and 1, but is {value!r}.")
+        if self.reparameterize not in (True, False):
+            raise TypeError(
+                f"reparameterize must be True or False, but is {self.reparameterize!r}."
+            )
+        if self.num_warmup is not None:
+            as_count(self.num_warmup, "num_warmup", least=0)
+
+    @property
+    def recentres(self) -> bool:
+        is_long = self.num_warmup is None or self.num_warmup >= LEAST_TO_RECENTRE
+        return self.reparameterize and is_long
 
 
 @apart_from_the_current_mesh()
@@ -132,20 +160,29 @@ def _sample(
     mesh: Any,
 ) -> Run:
     num_chains = as_count(num_chains, "num_chains")
-    _check_target_accept(tuning.target_accept)
+    tuning.check()
     target, init = Starts.prepare(with_automatic_axes(subject), tuning.init, plan.key, num_chains)
-    staged = StagedTarget.of(target)
+    checkpoint = None if path is None else Checkpoint(path, target)
+    # A saved run goes on in its own coordinates, and with its own room for directions.
+    saved = checkpoint.saved.state.chains if checkpoint and checkpoint.saved else None
+    chart = survey(target, saved and (saved.evidence or ())) if tuning.recentres else None
+    staged = StagedTarget.of(target, chart)
+    plan = plan.replace(kernel=plan.kernel.rescuing()) if chart else plan
     shape = MetricShape.choose(tuning.metric, target.size, staged.cost)
+    if saved and saved.metric.low_rank:
+        shape = shape._replace(max_rank=saved.metric.low_rank.gains.shape[-1])
+
     length = default_warmup(shape, num_chains) if tuning.num_warmup is None else tuning.num_warmup
-    length = as_count(length, "num_warmup", least=0)
-    windows = plan_warmup(plan.kernel, length)
-    warmup = Warmup(length, windows, tuning.metric, shape, tuning.target_accept, init)
-    plan = plan.replace(warmup=warmup, mesh=checked_mesh(mesh, jax.tree.leaves(staged), num_chains))
-    state = RunState.initial(num_chains, shape, target.dtype)
-    return finish(staged, plan, state, progress, None if path is None else Checkpoint(path, target))
-
-
-def _check_target_accept(value: Any) -> None:
-    is_number = isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
-    if not is_number or not (is_traced(value) or 0 < float(value) < 1):
-        raise ValueError(f"target_accept must lie strictly between 0 and 1, but is {value!r}.")
+    windows = plan_warmup(plan.kernel, length := int(length))
+    warmup = Warmup(
+        length=length,
+        windows=with_recentring(windows) if chart else windows,
+        metric=tuning.metric,
+        shape=shape,
+        target_accept=tuning.target_accept,
+        init=init,
+        reparameterize=bool(tuning.reparameterize),
+    )
+    mesh = checked_mesh(mesh, jax.tree.leaves(staged.gradient), num_chains)
+    state = RunState.initial(num_chains, shape, target.dtype, chart and chart.blank(target))
+    return finish(staged, plan.replace(warmup=warmup, mesh=mesh), state, progress, checkpoint)

@@ -23,6 +23,7 @@ class WindowKind(enum.IntEnum):
     SETTLE = 3  # the metric is fixed, and the step size settles
     CHECK = 4  # if the step size is suspiciously small, compare with finite differences
     SAMPLE = 5
+    RECENTRE = 6  # the chains learn new coordinates, in which the next window replays their draws
 
 
 class Window(NamedTuple):
@@ -30,6 +31,12 @@ class Window(NamedTuple):
     length: AnyArray
     limit: AnyArray
     last: AnyArray = False  # of its kind
+    replays: AnyArray = False
+
+    @property
+    def probes(self) -> AnyArray:
+        """Whether it only evaluates the density, at given points."""
+        return self.is_one_of(WindowKind.START, WindowKind.CHECK) | self.replays
 
     def is_one_of(self, *kinds: WindowKind) -> AnyArray:
         return sum(self.kind == kind.value for kind in kinds) > 0
@@ -39,12 +46,27 @@ class Window(NamedTuple):
 _EXPLORE_ENDS = (0.0125, 0.025, 0.0375, 0.05, 0.075, 0.1, 0.125, 0.15, 0.2, 0.25, 0.3)
 _POOL_ENDS = (0.35, 0.45, 0.6, 0.85)
 _SHORTEST_WINDOW = 5
+_SHORTEST_RECENTRING = 7
 _SHORTEST_SETTLING = 20
+LEAST_TO_RECENTRE = 50  # transitions of warm-up
 
 
 def default_warmup(shape: MetricShape, num_chains: int) -> int:
     """300 draws, or more if that gives a whole matrix too few draws for each dimension."""
     return int(np.clip(20 * shape.size // num_chains, 300, 1000)) if shape.learns_matrices else 300
+
+
+def with_recentring(windows: tuple[Window, ...]) -> tuple[Window, ...]:
+    """Each long enough window that teaches the metric first teaches the coordinates."""
+
+    planned = []
+    for window in windows:
+        teaches = window.kind in (WindowKind.EXPLORE, WindowKind.POOL)
+        if teaches and window.length >= _SHORTEST_RECENTRING:
+            planned.append(window._replace(kind=WindowKind.RECENTRE, last=False))
+            window = window._replace(limit=1, replays=True)
+        planned.append(window)
+    return tuple(planned)
 
 
 def plan_warmup(kernel: Kernel, num_warmup: int) -> tuple[Window, ...]:

@@ -17,8 +17,9 @@ from jaxprob.sampling.engine.pacing import Pacer
 from jaxprob.sampling.files.checkpoint import Checkpoint
 from jaxprob.sampling.memory import require_room
 from jaxprob.sampling.plan import Plan
-from jaxprob.sampling.schedule import WindowKind
+from jaxprob.sampling.recentring import Recentring
 from jaxprob.sampling.state import RunState
+from jaxprob.sampling.windows import Course
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
 from jaxprob.tracing.mapping import map_in_blocks
@@ -33,28 +34,31 @@ def run_to_completion(
     checkpoint: Checkpoint | None = None,
 ) -> tuple[RunState, PyTree]:
     """The last state, and its draws on the model's scale."""
-    target = staged.target
+    target, chart = staged.target, staged.chart
     positions = jax.ShapeDtypeStruct((state.num_chains, plan.num_draws, target.size), target.dtype)
     require_room(positions)
-    if is_inside_trace() or is_traced(staged, plan, state):
+    if is_inside_trace() or is_traced(staged.gradient, plan, state):
         if checkpoint is not None:
             raise ValueError("checkpoint= writes a file, so it cannot be used under jit or vmap.")
-        advance = placement.in_trace(staged, plan.kernel, plan.mesh)
-        state = drive_in_trace(target, plan, state, advance)
+        advance = placement.in_trace(staged.gradient, plan.kernel, plan.mesh)
+        course = Course(target, plan, chart and Recentring.in_trace(chart, target))
+        state = drive_in_trace(course, state, advance)
         return state, draws_of(target, state)
 
     with engine_for(staged, plan) as (pacer, threads):
+        recentring = chart and Recentring.from_host(chart, target, state.num_chains, threads)
         constrain = compile_ahead(threads, _constrain_all, target, positions)
         require_room(positions, constrain.output)
         if checkpoint is not None:
-            plan, state = checkpoint.resume(plan, state, pacer)
-        state = _until_done_or_interrupted(target, plan, state, pacer, progress, checkpoint)
+            plan, state = checkpoint.resume(staged, plan, state, pacer)
+        course = Course(target, plan, recentring)
+        state = _until_done_or_interrupted(course, state, pacer, progress, checkpoint)
         state = state.replace(kept=(state.all_draws(),))
         if state.interrupted:
             return state, draws_of(target, state)
         draws = constrain(target, state.all_draws().position)
-    if checkpoint is not None:
-        checkpoint.write(plan, state, draws)
+        if checkpoint is not None:
+            checkpoint.write(plan, state, draws)
     return state, draws
 
 
@@ -62,7 +66,7 @@ def run_to_completion(
 def engine_for(staged: StagedTarget, plan: Plan) -> Iterator[tuple[Pacer, Executor]]:
     threads = LenientThreads(usable_cores())
     try:
-        advance = placement.from_host(staged, plan.kernel, plan.mesh, threads)
+        advance = placement.from_host(staged.gradient, plan.kernel, plan.mesh, threads)
         yield Pacer(advance, jax.process_count() > 1 and plan.mesh is not None), threads
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
@@ -77,21 +81,20 @@ def _constrain_all(target: Target, positions: Array) -> PyTree:
 
 
 def _until_done_or_interrupted(
-    target: Target,
-    plan: Plan,
+    course: Course,
     state: RunState,
     pacer: Pacer,
     progress: bool | None,
     checkpoint: Checkpoint | None,
 ) -> RunState:
     """After Ctrl-C, the state that was reached, if it has any draws."""
-    before, states = state.num_draws, drive_from_host(target, plan, state, pacer)
+    plan, before, states = course.plan, state.num_draws, drive_from_host(course, state, pacer)
     try:
         with Progress(plan, progress) as counter, np.errstate(all="ignore"):
             for state in states:
                 counter.report(state)
-                if checkpoint is not None and checkpoint.is_due():
-                    checkpoint.write(plan, state)
+                if checkpoint is not None:
+                    checkpoint.follow(plan, state)
     except KeyboardInterrupt:
         if checkpoint is not None and state.windows_done:
             checkpoint.write(plan, state)
@@ -103,8 +106,7 @@ def _until_done_or_interrupted(
 class Progress(Bar):
     def __init__(self, plan: Plan, wanted: bool | None) -> None:
         super().__init__(wanted)
-        probing = WindowKind.START, WindowKind.CHECK
-        self._lengths = [0 if w.kind in probing else w.length for w in plan.windows]
+        self._lengths = [0 if w.probes else w.length for w in plan.windows]
         self._total = sum(self._lengths) + plan.num_draws * plan.thin
         self._num_draws, self._pieces, self._divergences, self._draws = plan.num_draws, 0, 0, 0
 

@@ -20,6 +20,7 @@ from jaxprob.sampling.adaptation.metric_shape import MetricShape
 from jaxprob.sampling.adaptation.step_size import StepSizeState
 from jaxprob.sampling.engine.block import History
 from jaxprob.sampling.schedule import DIRECTIONS
+from jaxprob.targets.centring.chart import Evidences
 
 
 class Health(NamedTuple):
@@ -35,6 +36,11 @@ class ChainStates(NamedTuple):
     health: Health
     num_gradients: AnyArray
     scatter: Scatter | None  # during warm-up
+    evidence: Evidences | None = None  # the same for all chains, if the sampler has a chart
+    replay: AnyArray = None  # the points that the next window is to evaluate
+
+    def after_warmup(self) -> "ChainStates":
+        return self._replace(scatter=None, replay=None)
 
     @classmethod
     def blank(cls, count: int, shape: MetricShape, dtype: DType) -> "ChainStates":
@@ -89,8 +95,12 @@ class RunState(Pytree):
     interrupted: AnyArray = False
 
     @classmethod
-    def initial(cls, count: int, shape: MetricShape, dtype: DType) -> "RunState":
-        return cls(ChainStates.blank(count, shape, dtype), np.zeros(count, bool))
+    def initial(
+        cls, count: int, shape: MetricShape, dtype: DType, evidence: Evidences | None
+    ) -> "RunState":
+        evidence = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), evidence)
+        chains = ChainStates.blank(count, shape, dtype)._replace(evidence=evidence)
+        return cls(chains, np.zeros(count, bool))
 
     @property
     def num_chains(self) -> int:

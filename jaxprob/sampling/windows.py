@@ -5,7 +5,7 @@ Both halves work on NumPy arrays with a concrete window, and on tracers with a t
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -16,6 +16,7 @@ from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling import collapse, warmup
 from jaxprob.sampling.engine.block import BlockSpec, ChainInput, History, take_row
 from jaxprob.sampling.plan import Plan
+from jaxprob.sampling.recentring import Recentring
 from jaxprob.sampling.schedule import Window, WindowKind
 from jaxprob.sampling.state import ChainStates
 from jaxprob.targets.starts import Starts
@@ -25,9 +26,18 @@ T = TypeVar("T")
 Lesson = Callable[[ChainStates, Window, History], ChainStates]
 
 
+class Course(NamedTuple):
+    """What stays the same from one window to the next."""
+
+    target: Target
+    plan: Plan
+    recentring: Recentring | None
+
+
 def prepare(
-    target: Target, plan: Plan, chains: ChainStates, window: Window, noise: Noise
+    course: Course, chains: ChainStates, window: Window, noise: Noise
 ) -> tuple[BlockSpec, ChainInput]:
+    target, plan, recentring = course
     xp, normals, target_accept = host.array_module(noise), noise.momentum, 0.8
 
     def padded(points: AnyArray) -> AnyArray:
@@ -36,26 +46,36 @@ def prepare(
     if plan.warmup is not None:
         starts, target_accept = Starts(target, plan.warmup.init), plan.warmup.target_accept
         probes = {
-            WindowKind.START: lambda: padded(starts.from_noise(normals)),
+            WindowKind.START: lambda: padded(
+                starts.from_noise(normals, recentring and recentring.chart)
+            ),
             WindowKind.CHECK: lambda: padded(
                 collapse.nearby_points(chains, target.packing, normals)
             ),
         }
-        noise = noise._replace(momentum=_by_kind(window.kind, probes, normals))
-    probing = window.is_one_of(WindowKind.START, WindowKind.CHECK)
+        momentum = _by_kind(window.kind, probes, normals)
+        if chains.replay is not None:
+            momentum = host.choose(
+                xp.logical_not(window.replays), momentum, lambda: padded(chains.replay)
+            )
+        noise = noise._replace(momentum=momentum)
     needless = window.is_one_of(WindowKind.CHECK) & ~collapse.is_suspicious(chains)
-    limit = xp.where(chains.health.stopped | needless, 0, window.limit).astype(np.int32)
+    is_idle = (chains.health.stopped & xp.logical_not(window.replays)) | needless
+    limit = xp.where(is_idle, 0, window.limit).astype(np.int32)
     spec = BlockSpec(
         start=xp.asarray(0, np.int32),
         stop=xp.asarray(window.length, np.int32),
-        tunes=~xp.asarray(probing | window.is_one_of(WindowKind.SAMPLE)),
-        probes=xp.asarray(probing),
+        tunes=~xp.asarray(window.probes | window.is_one_of(WindowKind.SAMPLE)),
+        probes=xp.asarray(window.probes),
         target_accept=xp.asarray(target_accept, target.dtype),
     )
-    return spec, ChainInput(chains.point, chains.tuner, chains.metric, limit, noise)
+    return spec, ChainInput(
+        chains.point, chains.tuner, chains.metric, limit, noise, chains.evidence
+    )
 
 
-def learn(plan: Plan, chains: ChainStates, window: Window, history: History) -> ChainStates:
+def learn(course: Course, chains: ChainStates, window: Window, history: History) -> ChainStates:
+    plan, recentring = course.plan, course.recentring
     lessons: dict[WindowKind, Lesson] = {WindowKind.SAMPLE: warmup.move}
     if plan.warmup is not None:
         lessons |= {
@@ -65,6 +85,8 @@ def learn(plan: Plan, chains: ChainStates, window: Window, history: History) -> 
             WindowKind.SETTLE: warmup.settle,
             WindowKind.CHECK: collapse.check,
         }
+        if recentring is not None:
+            lessons[WindowKind.RECENTRE] = recentring.learn
     spent = chains.num_gradients + history.info.n_steps.sum(-1)
     chains = chains._replace(tuner=take_row(history.tuner, window.length - 1), num_gradients=spent)
     branches = {kind: functools.partial(f, chains, window, history) for kind, f in lessons.items()}

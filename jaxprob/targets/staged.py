@@ -1,12 +1,13 @@
 """A target whose gradient has been traced, for a compiled loop."""
 
+import functools
 from collections.abc import Callable
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 from jax import Array
 
-from jaxprob.core.pytree import Pytree
+from jaxprob.targets.centring.chart import Chart, Evidences
 from jaxprob.targets.target import Target
 from jaxprob.tracing import cost
 from jaxprob.tracing.staging import Program, stage
@@ -15,21 +16,35 @@ from jaxprob.tracing.staging import Program, stage
 Evaluate = Callable[[Array], tuple[Array, Array]]
 
 
-class StagedTarget(Pytree):
-    """The data are its leaves, so that other numbers compile nothing new."""
+class Gradient(NamedTuple):
+    """A pytree whose leaves are the data, so that other numbers compile nothing new."""
 
     program: Program
     target: Target
 
+    def prepare(self) -> Callable[[Evidences | None], Evaluate]:
+        """Compute the terms that depend on the data alone. Call it outside the sampler's loops."""
+        rest = self.program.given(self.target)
+        return lambda evidence: functools.partial(rest, evidence)
+
+
+class StagedTarget(NamedTuple):
+    gradient: Gradient
+    chart: Chart | None  # on which the gradient is taken
+
     @classmethod
-    def of(cls, target: Target) -> Self:
+    def of(cls, target: Target, chart: Chart | None = None) -> Self:
         position = jax.ShapeDtypeStruct((target.size,), target.dtype)
-        return cls(stage(Target.value_and_grad, target, position), target)
+        if chart is None:
+            program = stage(Target.value_and_grad, target, position)
+        else:
+            program = stage(chart.value_and_grad, target, chart.blank(target), position)
+        return cls(Gradient(program, target), chart)
+
+    @property
+    def target(self) -> Target:
+        return self.gradient.target
 
     @property
     def cost(self) -> float:
-        return cost.count(self.program.code.jaxpr)
-
-    def prepare(self) -> Evaluate:
-        """Compute the terms that depend on the data alone. Call it outside the sampler's loops."""
-        return self.program.given(self.target)
+        return cost.count(self.gradient.program.code.jaxpr)

@@ -1,5 +1,6 @@
 """Where to start: the user's `init=`, random points for the rest, and the choice among them."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from jaxprob.core.host import array_module
 from jaxprob.models.outline import require_mapping
 from jaxprob.random import variates
 from jaxprob.targets.blame import no_start_error
+from jaxprob.targets.centring.chart import Chart
 from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
@@ -36,10 +38,12 @@ class Starts(NamedTuple):
         target.require_unknowns()
         return cls(target, {} if init is None else _read_init(target, init, count))
 
-    def from_noise(self, normals: AnyArray) -> AnyArray:
-        """From normal noise of shape (chain, at least NUM_CANDIDATES, size)."""
+    def from_noise(self, normals: AnyArray, chart: Chart | None = None) -> AnyArray:
+        """From normal noise of shape (chain, NUM_CANDIDATES or more, size), on any chart."""
         points = _spread(normals[:, :NUM_CANDIDATES])
-        return call_traced(_impose, self, points) if self.given else points
+        return (
+            call_traced(functools.partial(_impose, chart), self, points) if self.given else points
+        )
 
     def draw(self, key: Array, count: int) -> Array:
         """The first chain's last candidate is all but 0."""
@@ -68,11 +72,13 @@ def _read_init(target: Target, init: Any, count: int) -> Sites:
     return given
 
 
-def _impose(starts: Starts, points: Array) -> Array:
+def _impose(chart: Chart | None, starts: Starts, points: Array) -> Array:
     target, (chains, count, _) = starts.target, points.shape
 
     def on_one(inputs: tuple[Sites, Array]) -> Array:
         values, x = inputs
+        if chart is not None:
+            return chart.impose(target, chart.blank(target), values, x)
         return target.packing.pack(target.unconstrain(values, target.packing.unpack(x)))
 
     shapes = target.outline().shapes("unknown")

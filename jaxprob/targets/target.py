@@ -20,9 +20,17 @@ from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
 from jaxprob.models.protocol import Request
 from jaxprob.models.site import as_site_value
-from jaxprob.models.trace import Trace, Variable, add_terms, aux_of, kept_values, log_terms
+from jaxprob.models.trace import (
+    Trace,
+    add_terms,
+    aux_of,
+    distributions_of,
+    kept_values,
+    log_terms,
+)
 from jaxprob.targets.adapters import Naming, as_model
 from jaxprob.targets.packing import Packing
+from jaxprob.tracing.precision import full_precision
 
 Sites = Mapping[str, Array]
 
@@ -39,6 +47,8 @@ class Target(Pytree):
     model: Model
     naming: Naming
     packing: Packing = static()
+    effects: tuple[str, ...] = static(default=())  # the unknowns that may be hierarchical
+    angles: tuple[str, ...] = static(default=())
 
     @classmethod
     def of(
@@ -63,7 +73,10 @@ class Target(Pytree):
                     " move. Observe it with jp.condition, or sum it out, as jp.Mixture and"
                     " jp.HiddenMarkov do."
                 )
-        return cls(model, naming, Packing.of(outline, naming.names))
+        unknowns = outline.of_kind("unknown")
+        effects = tuple(name for name, info in unknowns.items() if info.may_be_an_effect)
+        angles = tuple(name for name, info in unknowns.items() if info.is_angle)
+        return cls(model, naming, Packing.of(outline, naming.names), effects, angles)
 
     @property
     def size(self) -> int:
@@ -97,7 +110,7 @@ class Target(Pytree):
         def score() -> list[Term]:
             trace = self.run(z)
             log_dets = aux_of(trace) if jacobian else {}
-            return _densities(trace, z) + [Term(n, "log_det", x) for n, x in log_dets.items()]
+            return densities(trace, z) + [Term(n, "log_det", x) for n, x in log_dets.items()]
 
         return self.model._differentiable(score)
 
@@ -111,6 +124,7 @@ class Target(Pytree):
     def log_density(self, x: Array, weights: Mapping[str, float] = {}) -> Array:
         return self.total(self.packing.unpack(x), weights=weights).astype(x.dtype)
 
+    @full_precision()  # for the backward pass of a user's own rule too
     def value_and_grad(self, x: Array) -> tuple[Array, Array]:
         return jax.value_and_grad(self.log_density)(x)
 
@@ -133,8 +147,7 @@ class Target(Pytree):
             d, given = request.distribution, request.given
             if given.value is None:
                 return d.support.bijector().forward(given.z), given.z
-            value = as_site_value(given.value, d)
-            return value, d.support.bijector().inverse(value) * _nan_if_outside(d, value)
+            return as_site_value(given.value, d), unconstrained(d, given.value)
 
         return aux_of(self.model._run(choose, values, z))
 
@@ -170,8 +183,8 @@ class Target(Pytree):
         return self.packing.pack(sites)
 
 
-def _densities(trace: Trace, z: Sites) -> list[Term]:
-    families = {name: e.distribution for name, e in trace.items() if isinstance(e, Variable)}
+def densities(trace: Trace, z: Sites) -> list[Term]:
+    families = distributions_of(trace)
     exact = {
         name: log_prob_of_unconstrained(families[name], value)
         for name, value in z.items()
@@ -181,8 +194,9 @@ def _densities(trace: Trace, z: Sites) -> list[Term]:
     return [Term(name, "prior" if name in z else "likelihood", x) for name, x in terms.items()]
 
 
-def _nan_if_outside(d: Distribution, value: Array) -> Array:
-    """A factor for a site's z: NaN for the events that are outside the support, and else 1."""
-    before, after = d.support.bijector()._event_ndims
+def unconstrained(d: Distribution, value: Array) -> Array:
+    """A site's z, which is NaN for the events that are outside the support."""
+    bijector, value = d.support.bijector(), as_site_value(value, d)
+    before, after = bijector._event_ndims
     factor = jnp.where(find_outside(d, value), jnp.nan, 1.0)
-    return factor[(..., *[None] * (len(d.event_shape) + before - after))]
+    return bijector.inverse(value) * factor[(..., *[None] * (len(d.event_shape) + before - after))]

@@ -240,7 +240,8 @@ def test_a_funnel_is_right_with_adaptive_steps():
     def funnel(site):
         site("x", jp.Normal(0, jnp.exp(site("neck", jp.Normal(0, 3)) / 2)), shape=(9,))
 
-    run = quietly(jp.nuts, funnel(), KEY, adaptive_steps=True, num_draws=10_000, thin=2)
+    options = {"adaptive_steps": True, "reparameterize": False}
+    run = quietly(jp.nuts, funnel(), KEY, num_draws=10_000, thin=2, **options)
     assert_moments(run.draws["neck"], 0, 9)
     assert_mean(run.draws["neck"] < -5, stats.norm.cdf(-5, 0, 3))
     assert run.stats["diverging"].mean() < 1e-3

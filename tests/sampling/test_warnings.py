@@ -19,14 +19,16 @@ def test_a_funnel_has_divergences_and_a_low_energy_fraction():
         site("x", jp.Normal(0, jnp.exp(site("neck", jp.Normal(0, 2)))), shape=(15,))
 
     with pytest.warns(UserWarning) as issued:
-        run = jp.nuts(funnel(), KEY, max_tree_depth=7)
+        run = jp.nuts(funnel(), KEY, max_tree_depth=7, reparameterize=False)
     assert [str(w.message) for w in issued] == run.warnings and issued[0].filename == __file__
     for topic in "diverged", "energy fraction":
         message = warning_about(run, topic)
         assert "'neck'" in message and "bystander" not in message and "non-centred" in message
     assert "adaptive_steps=True" in warning_about(run, "diverged")
     for seed in range(1, 12):
-        run = quietly(jp.nuts, funnel(), jax.random.key(seed), max_tree_depth=7)
+        run = quietly(
+            jp.nuts, funnel(), jax.random.key(seed), max_tree_depth=7, reparameterize=False
+        )
         assert not any("bystander" in message for message in run.warnings if "diverged" in message)
 
 
@@ -36,7 +38,7 @@ def test_a_ridge_saturates_the_tree_and_mixes_slowly():
         site("bystander", jp.Normal())
         site("b", jp.Normal(site("a", jp.Normal()), 0.003))
 
-    run = quietly(jp.nuts, ridge(), KEY, metric="diagonal", max_tree_depth=4)
+    run = quietly(jp.nuts, ridge(), KEY, metric="diagonal", max_tree_depth=4, reparameterize=False)
     assert "max_tree_depth" in warning_about(run, "tree depth")
     for topic in "tree depth", "mix slowly", "disagree":
         assert "'a'" in warning_about(run, topic) and "bystander" not in warning_about(run, topic)

@@ -9,9 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.constraints._intervals import (
-    FixedInterval,
-)
+from jaxprob.constraints._intervals import circle
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions import tails
 from jaxprob.distributions.distribution import Distribution
@@ -43,7 +41,7 @@ class VonMises(WithLogTail, Distribution):
 
     @property
     def support(self) -> constraints.Constraint:
-        return _CIRCLE
+        return circle
 
     def log_prob(self, x: Any) -> Array:
         return _exponent(self.concentration, x - self.loc) - self._log_normaliser
@@ -108,9 +106,6 @@ class _Unrolled(VonMises):
         masses = weights * widths * jnp.exp(_exponent(c, turns) - self._log_normaliser)
         laps = np.array([0, 0, 2 * math.pi], c.dtype).reshape(-1, *[1] * c.ndim)
         return masses, way * (turns - laps)
-
-
-_CIRCLE = FixedInterval(closed=True, low=-math.pi, high=math.pi, words="an angle from -pi to pi")
 
 
 def _wrap(angle: Array) -> Array:

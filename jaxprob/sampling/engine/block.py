@@ -19,6 +19,7 @@ from jaxprob.mcmc._integrator import Dynamics, Info, Point, select
 from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._noise import Noise, uniform
 from jaxprob.sampling.adaptation.step_size import StepSizeState
+from jaxprob.targets.centring.chart import Evidences
 from jaxprob.targets.staged import Evaluate
 
 T = TypeVar("T")
@@ -38,6 +39,7 @@ class ChainInput(NamedTuple):
     metric: Metric
     limit: AnyArray  # see `Kernel.begin`
     noise: Noise  # a row for each transition
+    evidence: Evidences | None
 
 
 class BlockSpec(NamedTuple):
@@ -160,7 +162,7 @@ class Block(NamedTuple):
 
     @property
     def _dynamics(self) -> Dynamics:
-        return Dynamics(self.evaluate, self.chain.metric)
+        return Dynamics(self.evaluate, self.chain.metric, self.spec.tunes)
 
     def _memory(self) -> _Memory:
         position, count = self.chain.point.position, len(self.chain.noise.seed)

@@ -17,7 +17,7 @@ from jaxprob.mcmc._algorithm import Kernel
 from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling.engine import meshes
 from jaxprob.sampling.engine.block import Block, BlockSpec, ChainInput, take_chains
-from jaxprob.targets.staged import StagedTarget
+from jaxprob.targets.staged import Gradient
 from jaxprob.tracing.staging import usable_cores
 
 _MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python the work
@@ -41,7 +41,7 @@ class Execution(NamedTuple):
     """All that the compiled program depends on, but for the shapes of its arrays."""
 
     kernel: Kernel
-    structure: jax.tree_util.PyTreeDef  # of the staged target, whose leaves are the `Data`
+    structure: jax.tree_util.PyTreeDef  # of the `Gradient`, whose leaves are the `Data`
     one_chain_at_a_time: bool  # which is faster on a CPU core. An accelerator needs one batch
     may_be_batched: bool  # by a `vmap` of the user's
 
@@ -54,7 +54,7 @@ def _advance_group(execution: Execution, data: Data, spec: BlockSpec, group: Cha
     is_alone = execution.one_chain_at_a_time and not execution.may_be_batched
 
     def advance(chain: ChainInput) -> Array:
-        block = Block(execution.kernel, evaluate, spec, chain)
+        block = Block(execution.kernel, evaluate(chain.evidence), spec, chain)
         return block.run_alone() if is_alone else block.run_in_batch()
 
     return (
@@ -127,8 +127,8 @@ def _jitted(on_cpu: bool, cores_are_full: bool) -> jax.stages.Wrapped:
     return jax.jit(_advance_bundled, static_argnums=(0, 1), compiler_options=options)
 
 
-def in_trace(staged: StagedTarget, kernel: Kernel, mesh: Mesh | None) -> Advance:
-    data, structure = jax.tree.flatten(staged)
+def in_trace(gradient: Gradient, kernel: Kernel, mesh: Mesh | None) -> Advance:
+    data, structure = jax.tree.flatten(gradient)
     execution = Execution(kernel, structure, _on_cpu(), may_be_batched=True)
     if mesh is None:
         return functools.partial(_advance_group, execution, data)
@@ -136,11 +136,9 @@ def in_trace(staged: StagedTarget, kernel: Kernel, mesh: Mesh | None) -> Advance
     return functools.partial(_advance_on_mesh, execution, shared_out, in_batch, data)
 
 
-def from_host(
-    staged: StagedTarget, kernel: Kernel, mesh: Mesh | None, threads: Executor
-) -> Advance:
+def from_host(gradient: Gradient, kernel: Kernel, mesh: Mesh | None, threads: Executor) -> Advance:
     """It takes and returns NumPy arrays. The caller only waits, so it always hears Ctrl-C."""
-    data, structure = jax.tree.flatten(staged)
+    data, structure = jax.tree.flatten(gradient)
     execution = Execution(kernel, structure, _on_cpu(), may_be_batched=False)
     if mesh is not None:
         return _over_mesh(execution, meshes.share_out(mesh, data), data)

@@ -7,6 +7,7 @@ import json
 import os
 import pathlib
 import secrets
+import shutil
 import zipfile
 import zlib
 from typing import Any, TypeAlias
@@ -19,7 +20,7 @@ from jaxprob.core.arrays import AnyArray
 Json: TypeAlias = Any
 Arrays = dict[str, AnyArray]
 
-FORMAT, VERSION = "jaxprob run", 1
+FORMAT, VERSION = "jaxprob run", 2
 _MANIFEST = "manifest.json"
 
 # What reading an archive, or taking it apart, raises if it is not as it was written.
@@ -56,6 +57,8 @@ def write(path: pathlib.Path, manifest: dict[str, Json], arrays: Arrays) -> None
     dtypes = {name: x.dtype.name for name, x in arrays.items()}
     try:
         with open(draft, "xb") as file:
+            if path.exists():  # before any contents, so that a private file stays private
+                shutil.copymode(path, draft)
             with zipfile.ZipFile(file, "w") as archive:
                 header = {"format": FORMAT, "version": VERSION, **manifest, "arrays": dtypes}
                 archive.writestr(_MANIFEST, json.dumps(header, indent=1))

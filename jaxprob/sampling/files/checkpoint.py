@@ -8,12 +8,13 @@ import jax
 import numpy as np
 
 from jaxprob.core.arrays import PyTree, gathered
+from jaxprob.core.display import warn
 from jaxprob.sampling.engine.pacing import Pacer
 from jaxprob.sampling.files import archive, format
-from jaxprob.sampling.files.archive import Json
-from jaxprob.sampling.files.identity import find_difference
+from jaxprob.sampling.files.identity import Landmarks, find_difference
 from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.state import RunState
+from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
 
 _LEAST_SECONDS = 1.0  # between writes
@@ -24,12 +25,17 @@ _DIGESTED = {"key": "another key", "init": "another init", "data": "other data"}
 class Checkpoint:
     def __init__(self, path: Any, target: Target) -> None:
         self._path, self._target, self._due = archive.as_path(path, "checkpoint"), target, 0.0
-        self._origin: dict[str, Json] = {}
         archive.require_writable(self._path)
+        self.saved = format.read(self._path) if self._path.exists() else None
+        self._landmarks = self.saved and self.saved.landmarks
+        self._has_failed = False
 
-    def resume(self, plan: Plan, blank: RunState, pacer: Pacer) -> tuple[Plan, RunState]:
+    def resume(
+        self, staged: StagedTarget, plan: Plan, blank: RunState, pacer: Pacer
+    ) -> tuple[Plan, RunState]:
         """The warm-up and the state in the file, if there is one. Any other run's is refused."""
         assert plan.warmup is not None
+        self._pacer = pacer
         self._origin = plan.kernel.options | {
             "num_draws": plan.num_draws,
             "num_chains": blank.num_chains,
@@ -37,36 +43,53 @@ class Checkpoint:
             "metric": plan.warmup.metric,
             "num_warmup": plan.warmup.length,
             "target_accept": float(plan.warmup.target_accept),
+            "reparameterize": plan.warmup.reparameterize,
             "key": _digest(plan.key),
             "init": _digest(plan.warmup.init),
             "data": _digest(self._target),
         }
-        if not self._path.exists():
+        if (saved := self.saved) is None:
             return plan, blank
-        saved, packing = format.read(self._path), self._target.packing
         if saved.origin is None:
             raise self._refusal("is a saved run, which jp.load opens, and not a checkpoint")
-        if saved.packing != packing:
-            raise self._refusal(f"is of another model: {find_difference(packing, saved, pacer)}")
-        for name, value in self._origin.items():
-            if (old := saved.origin.get(name)) != value:
+        for name, value in self._origin.items() if saved.packing == self._target.packing else ():
+            if (old := saved.origin.get(name, value)) != value:
                 words = _DIGESTED.get(name, f"another {name}: {old!r}, and not {value!r}")
                 raise self._refusal(f"was made with {words}")
-        if difference := find_difference(packing, saved, pacer):
+        if difference := find_difference(
+            staged, saved.packing, saved.state, pacer, saved.landmarks
+        ):
             raise self._refusal(f"is of another model, or other data: {difference}")
         warmup = plan.warmup.replace(windows=saved.windows or plan.windows)
         return plan.replace(warmup=warmup), saved.state.replace(interrupted=False)
+
+    def follow(self, plan: Plan, state: RunState) -> None:
+        """For each state of a run, which every process reaches together."""
+        if state.transitions and self._landmarks is None:
+            self._landmarks = Landmarks.around(state.chains, self._pacer)
+        if self.is_due():
+            self.write(plan, state)
 
     def is_due(self) -> bool:
         return time.perf_counter() >= self._due
 
     def write(self, plan: Plan, state: RunState, draws: PyTree = None) -> None:
-        """`draws` are those of the finished run."""
-        began, draws = time.perf_counter(), gathered(draws)
-        if jax.process_index() == 0:
-            state, packing = state.replace(interrupted=draws is None), self._target.packing
-            saved = format.SavedRun(plan, packing, state, draws, self._origin, plan.windows)
-            format.write(self._path, saved)
+        """`draws` are those of the finished run. A failure to write never stops the run."""
+        began, target = time.perf_counter(), self._target
+        state = state.replace(interrupted=draws is None)
+        saved = format.SavedRun(plan, target.packing, target.angles, state, gathered(draws))
+        saved = saved._replace(origin=self._origin, windows=plan.windows, landmarks=self._landmarks)
+        try:
+            if jax.process_index() == 0:
+                format.write(self._path, saved)
+            self._has_failed = False
+        except OSError as error:
+            if not self._has_failed or draws is not None:
+                outcome = "The run goes on" if draws is None else "Keep the draws with run.save"
+                warn(
+                    f"The checkpoint {str(self._path)!r} could not be written: {error}. {outcome}."
+                )
+            self._has_failed = True
         spent = time.perf_counter() - began
         self._due = began + spent + max(_LEAST_SECONDS, spent / _MOST_SHARE)
 

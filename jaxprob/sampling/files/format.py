@@ -17,10 +17,12 @@ from jaxprob.sampling.adaptation.fisher import Scatter
 from jaxprob.sampling.adaptation.step_size import StepSizeState
 from jaxprob.sampling.files import archive
 from jaxprob.sampling.files.archive import Arrays, Json
+from jaxprob.sampling.files.identity import Landmarks
 from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.schedule import Window, WindowKind
 from jaxprob.sampling.state import ChainStates, Draws, Health, RunState
 from jaxprob.targets.adapters import by_path
+from jaxprob.targets.centring.maps import Evidence
 from jaxprob.targets.packing import Packing
 
 
@@ -43,19 +45,28 @@ _CHAINS = ChainStates(
     "chains.num_gradients",
     Scatter(*_named("chains.scatter", "draws gradients count")),
 )
+_NUTS_OPTIONS = "adaptive_steps", "rescues"
+_OPTIONAL = "coupling", "anchor"
+_LANDMARKS = Landmarks("landmarks.position", "landmarks.log_density")
 _INFO = "acceptance_rate diverging energy max_energy_error n_steps tree_depth"
 _KEPT = Draws(
     "kept.position", "kept.log_density", "kept.step_size", Info(*_named("kept.info", _INFO))
 )
 
 
+def _evidence_names(number: int) -> Evidence:
+    return Evidence(*_named(f"chains.evidence.{number}", "centre slope precision coupling anchor"))
+
+
 class SavedRun(NamedTuple):
     plan: Plan
     packing: Packing
+    angles: tuple[str, ...]  # the unknowns that are
     state: RunState
     draws: PyTree = None  # on the model's scale, unless this is an unfinished checkpoint
     origin: dict[str, Json] | None = None  # in a checkpoint, the data and options it belongs to
     windows: tuple[Window, ...] | None = None  # in a checkpoint, those of its warm-up
+    landmarks: Landmarks | None = None  # in a checkpoint, once warm-up is over
 
 
 def write(path: pathlib.Path, saved: SavedRun) -> None:
@@ -73,13 +84,16 @@ def read(path: pathlib.Path) -> SavedRun:
 def encode(saved: SavedRun) -> tuple[dict[str, Json], Arrays]:
     plan, state = saved.plan, jax.tree.map(np.asarray, saved.state)
     options, leaves = plan.kernel.options, list[AnyArray]()
-    steps = {"adaptive_steps": options["adaptive_steps"]} if "adaptive_steps" in options else {}
+    evidence = state.chains.evidence or {}
+    steps = {name: x for name, x in vars(plan.kernel).items() if name in _NUTS_OPTIONS}
     manifest = {
         "sampler": {"name": options["sampler"], "limit": plan.kernel.max_length, **steps},
         "unknowns": [
             {"name": name, "shape": shape, "dtype": dtype.name}
             for name, shape, dtype in zip(*saved.packing, strict=True)
         ],
+        "angles": saved.angles,
+        "centred": list(evidence),
         "thin": plan.thin,
         "generator": plan.generator,
         "stages": state.windows_done,
@@ -87,16 +101,20 @@ def encode(saved: SavedRun) -> tuple[dict[str, Json], Arrays]:
         "draws": _describe(saved.draws, leaves),
         "origin": saved.origin,
     }
-    arrays = _arrays_of(_CHAINS, state.chains) | {f"draws.{i}": x for i, x in enumerate(leaves)}
+    arrays = _arrays_of(_CHAINS, state.chains) | _arrays_of(_LANDMARKS, saved.landmarks)
+    for number, own in enumerate(evidence.values()):
+        arrays |= _arrays_of(_evidence_names(number), own)
+    arrays |= {f"draws.{i}": x for i, x in enumerate(leaves)}
     arrays |= _arrays_of(_KEPT, state.all_draws() if state.kept else None)
     arrays |= {"key": plan.key_words, "interrupted": state.interrupted}
     return manifest, arrays | {"transitions": state.transitions, "unreported": state.unreported}
 
 
 def decode(manifest: dict[str, Json], arrays: Arrays) -> SavedRun:
-    kept = _record_of(_KEPT, arrays)
+    kept, centred = _record_of(_KEPT, arrays), enumerate(manifest.get("centred", ()))
+    evidence = {name: _record_of(_evidence_names(number), arrays) for number, name in centred}
     state = RunState(
-        chains=_record_of(_CHAINS, arrays),
+        chains=_record_of(_CHAINS, arrays)._replace(evidence=evidence or None),
         unreported=arrays["unreported"],
         windows_done=manifest["stages"],
         transitions=arrays["transitions"],
@@ -111,12 +129,17 @@ def decode(manifest: dict[str, Json], arrays: Arrays) -> SavedRun:
     windows = tuple(
         Window(WindowKind(kind), *rest) for kind, *rest in manifest.get("windows") or ()
     )
-    return SavedRun(plan, packing, state, draws, manifest["origin"], windows or None)
+    saved = SavedRun(
+        plan, packing, tuple(manifest.get("angles", ())), state, draws, manifest["origin"]
+    )
+    return saved._replace(windows=windows or None, landmarks=_record_of(_LANDMARKS, arrays))
 
 
 def _arrays_of(names: PyTree, record: PyTree) -> Arrays:
-    if record is None or isinstance(names, str):
-        return {} if record is None else {names: record}
+    if record is None or names is None:
+        return {}
+    if isinstance(names, str):
+        return {names: record}
     parts = (_arrays_of(*pair) for pair in zip(names, record, strict=True))
     return {name: x for part in parts for name, x in part.items()}
 
@@ -124,7 +147,7 @@ def _arrays_of(names: PyTree, record: PyTree) -> Arrays:
 def _record_of(names: PyTree, arrays: Arrays) -> PyTree:
     """None if the file has none of its arrays."""
     if isinstance(names, str):
-        return arrays[names]
+        return arrays.get(names) if names.endswith(_OPTIONAL) else arrays[names]
     is_held = any(name in arrays for name in jax.tree.leaves(names))
     return type(names)(*(_record_of(part, arrays) for part in names)) if is_held else None
 

@@ -1,38 +1,135 @@
 """Whether a target is the one from which saved chains came.
 
 A file holds no code, and a hash of the code would change with JAX. So the target is judged by its
-unknowns, and by its density and gradient where the chains stand.
+unknowns, by its gradient where the chains stand, and by its density at draws and around them. What
+rounding can explain is measured, by moving each point by its last digit.
 """
 
+from typing import NamedTuple
+
+import jax
 import numpy as np
 
+from jaxprob.core.arrays import AnyArray, gathered
+from jaxprob.mcmc._integrator import Point
 from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling.engine.block import BlockSpec, ChainInput, History, capacity_on_host
 from jaxprob.sampling.engine.pacing import Pacer
-from jaxprob.sampling.files.format import SavedRun
+from jaxprob.sampling.state import ChainStates, Draws, RunState
 from jaxprob.targets.packing import Packing
+from jaxprob.targets.staged import StagedTarget
+from jaxprob.targets.target import Target
+from jaxprob.tracing.staging import call_traced
+
+_POINTS = 48  # for each chain, in each comparison
+_NUDGES = 8  # of the point where a chain stands
+_MARGIN = 30  # times the rounding that was measured
 
 
-def find_difference(packing: Packing, saved: SavedRun, pacer: Pacer) -> str | None:
-    """It evaluates through the sampler's own program, so the same target gives the same digits."""
-    if packing != saved.packing:
-        return f"the saved unknowns are {saved.packing}, and not {packing}"
-    chains, count, dtype = saved.state.chains, saved.state.num_chains, packing.dtype
-    point, shape = chains.point, (count, capacity_on_host(count, packing.size))
-    probes = Noise(np.zeros((*shape, packing.size), dtype), np.zeros(shape, np.uint32))
-    probes.momentum[:, 0] = point.position
-    spec = BlockSpec(np.int32(0), np.int32(1), np.False_, np.True_, np.asarray(0.8, dtype))
-    inputs = ChainInput(point, chains.tuner, chains.metric, np.ones(count, np.int32), probes)
-    (rows,) = pacer.pieces(spec, inputs)
-    found, tolerance = History.of(rows[:, 0]).point, float(np.finfo(dtype).eps) ** 0.7
-    old, new = point.log_density, found.log_density
-    slopes = abs(found.gradient - point.gradient) * chains.scales
-    allowed = (
-        100 * tolerance * (1 + abs(old) ** 0.5)[:, None] * (1 + abs(point.gradient) * chains.scales)
-    )
-    agrees = (abs(new - old) <= tolerance * (1 + abs(old))) & (slopes <= allowed).all(-1)
-    if (differs := ~agrees & chains.health.started).any():
-        i = differs.argmax()
-        change = f"from {old[i]:.9g} to {new[i]:.9g}" if old[i] != new[i] else "its slope"
-        return f"where a chain stands, the log density has changed {change}"
-    return None
+class Landmarks(NamedTuple):
+    """Arrays that start with (chain, point)."""
+
+    position: AnyArray
+    log_density: AnyArray
+
+    @classmethod
+    def among(cls, draws: Draws) -> "Landmarks":
+        rows = np.unique(np.linspace(0, draws.step_size.shape[1] - 1, _POINTS).astype(int))
+        return cls(np.asarray(draws.position)[:, rows], np.asarray(draws.log_density)[:, rows])
+
+    @classmethod
+    def around(cls, chains: ChainStates, pacer: Pacer) -> "Landmarks":
+        """Also where no draw goes, so that a wall is missed if it is taken away."""
+        count, size = chains.point.position.shape
+        steps = (
+            np.random.default_rng(0).normal(size=(count, _POINTS, size)) * chains.scales[:, None]
+        )
+        position = chains.point.position[:, None] + steps * np.geomspace(0.5, 8, _POINTS)[:, None]
+        position = position.astype(chains.point.position.dtype)
+        return cls(position, _evaluate(chains, position, pacer).log_density)
+
+
+def find_difference(
+    staged: StagedTarget,
+    packing: Packing,
+    state: RunState,
+    pacer: Pacer,
+    landmarks: Landmarks | None = None,
+) -> str | None:
+    """It evaluates through the sampler's own program, and so compiles nothing."""
+    target, chains = staged.target, state.chains
+    if target.packing != packing:
+        return f"the saved unknowns are {packing}, and not {target.packing}"
+    centred = staged.chart and staged.chart.blank(target)
+    if _shapes(centred, 0) != _shapes(chains.evidence, 1):
+        return f"the hierarchy around {list(chains.evidence or ())} has changed"
+    if not chains.health.started.any():
+        return None
+    known = [Landmarks(chains.point.position[:, None], chains.point.log_density[:, None])]
+    known += [] if landmarks is None else [landmarks]
+    if state.kept and staged.chart is None:  # on a chart, draws are kept in other coordinates
+        known.append(Landmarks.among(state.all_draws()))
+    for position, old in known:
+        new, nudged = (
+            _evaluate(chains, x, pacer).log_density for x in (position, _nudged(position))
+        )
+        if (differs := _differs(old, new, nudged) & chains.health.started[:, None]).any():
+            return _describe(old[differs][0], new[differs][0])
+    return "its slope has changed where a chain stands" if _slope_differs(chains, pacer) else None
+
+
+def find_difference_at_draws(target: Target, packing: Packing, draws: Draws) -> str | None:
+    """For a run that is only to be described, so no sampler is compiled."""
+    if target.packing != packing:
+        return f"the run's unknowns are {packing}, and not {target.packing}"
+    position, old = Landmarks.among(draws)
+    points = np.stack([position, _nudged(position)]).reshape(-1, target.size)
+    found = call_traced(lambda target, x: jax.lax.map(target.log_density, x), target, points)
+    new, nudged = np.asarray(gathered(found)).reshape(2, *old.shape)
+    # A draw in the neck of a funnel has lost digits that the sampler's coordinates held.
+    differs = _differs(old, new, nudged)
+    return _describe(old[differs][0], new[differs][0]) if differs.mean() > 0.02 else None
+
+
+def _differs(old: np.ndarray, new: np.ndarray, nudged: np.ndarray) -> np.ndarray:
+    eps = np.finfo(old.dtype).eps
+    with np.errstate(all="ignore"):
+        rounding = np.nan_to_num(abs(nudged - new), posinf=0)
+        typical = np.median(rounding / (1 + abs(np.nan_to_num(new)))) + 4 * eps
+        allowed = _MARGIN * np.maximum(rounding, typical * (1 + abs(old))) + eps**0.5
+        return np.where(np.isfinite(old), ~(abs(new - old) <= allowed), np.isfinite(new))
+
+
+def _slope_differs(chains: ChainStates, pacer: Pacer) -> bool:
+    """In a large sum a small term hides from the density, but not from its own site's slope."""
+    position, _, old = chains.point
+    points = _nudged(np.repeat(position[:, None], _NUDGES + 1, 1))
+    points[:, 0] = position
+    slopes, eps = _evaluate(chains, points, pacer).gradient, np.finfo(old.dtype).eps
+    rounding = abs(slopes - slopes[:, :1]).max(1)
+    allowed = _MARGIN * rounding + 10 * eps**0.5 * (1 / chains.scales + abs(old))
+    return bool((abs(slopes[:, 0] - old) > allowed)[chains.health.started].any())
+
+
+def _evaluate(chains: ChainStates, positions: np.ndarray, pacer: Pacer) -> Point:
+    count, rows, size = positions.shape
+    shape, dtype = (count, capacity_on_host(count, size)), positions.dtype
+    probes = Noise(np.zeros((*shape, size), dtype), np.zeros(shape, np.uint32))
+    probes.momentum[:, :rows] = positions
+    spec = BlockSpec(np.int32(0), np.int32(rows), np.False_, np.True_, np.asarray(0.8, dtype))
+    limit = np.ones(count, np.int32)
+    inputs = ChainInput(chains.point, chains.tuner, chains.metric, limit, probes, chains.evidence)
+    return History.of(np.concatenate(list(pacer.pieces(spec, inputs)), 1)).point
+
+
+def _nudged(x: np.ndarray) -> np.ndarray:
+    signs = np.random.default_rng(0).choice([-1, 1], x.shape)
+    return (x + signs * np.finfo(x.dtype).eps * (abs(x) + 1)).astype(x.dtype)
+
+
+def _shapes(tree: object, leading: int) -> list[tuple[object, tuple[int, ...]]]:
+    return [(path, x.shape[leading:]) for path, x in jax.tree.leaves_with_path(tree)]
+
+
+def _describe(old: float, new: float) -> str:
+    return f"at a point of the run, the log density has changed from {old:.9g} to {new:.9g}"

@@ -36,4 +36,4 @@ def read(fields: dict[str, Any]) -> tuple[SavedRun, Target | None]:
     key = fields["_key_words"], fields["_generator"]
     plan = Plan(fields["_algorithm"], *key, fields["_thin"], state.num_draws)
     target = fields["_target"] and fields["_target"]._as_target()
-    return SavedRun(plan, fields["_packing"], state, fields["draws"]), target
+    return SavedRun(plan, fields["_packing"], (), state, fields["draws"]), target

@@ -11,10 +11,11 @@ import numpy as np
 
 from jaxprob.core import optional
 from jaxprob.core.arrays import AnyArray, PyTree, gathered
-from jaxprob.core.display import warn
+from jaxprob.core.display import listing, warn
 from jaxprob.models import predict
 from jaxprob.models.outline import SiteInfo, require_mapping
 from jaxprob.targets.adapters import by_path
+from jaxprob.targets.factors import data_factors
 from jaxprob.targets.target import Target
 
 _SAMPLE = ("chain", "draw")
@@ -57,6 +58,11 @@ def convert(
     if target is not None and target.model.observed:
         for name, data in target.model.observed.items():
             groups["observed_data"][name] = _named(name, gathered(data.values), 0, sites[name])
+        if with_log_likelihood and (factors := data_factors(target)):
+            warn(
+                f"The log likelihood leaves out the factors {listing(factors)}, which read data, so"
+                " cross-validation would ignore that data. Write it as an observed site."
+            )
         pointwise = predict.log_likelihood(target.model, draws) if with_log_likelihood else {}
         for name, x in gathered(pointwise).items():
             dims = groups["observed_data"][name].dims[: x.ndim - 2]
@@ -152,9 +158,15 @@ def _dataset(
             dim: found[dim] if len(found[dim]) == size else np.arange(size)
             for dim, size in zip(dims, values.shape, strict=True)
         }
-        arrays[name] = xarray.DataArray(np.array(values), coords, dims)
+        coords = {_legal(dim): labels for dim, labels in coords.items()}
+        arrays[_legal(name)] = xarray.DataArray(np.array(values), coords, list(coords))
     attrs = {"inference_library": "jaxprob", "inference_library_version": _version()}
     return xarray.Dataset(arrays, attrs=attrs)
+
+
+def _legal(name: str) -> str:
+    """To xarray a slash separates the parts of a path, so it becomes a division sign."""
+    return name.replace("/", "\N{DIVISION SLASH}")
 
 
 def _version() -> str:

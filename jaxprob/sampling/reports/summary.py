@@ -1,5 +1,6 @@
 """The table of posterior moments and diagnostics."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxprob.core import optional
 from jaxprob.core.arrays import PyTree
 from jaxprob.core.display import Table, Tabular
 from jaxprob.targets.adapters import by_path
+from jaxprob.targets.centring.maps import wrap
 
 _FORMATS = {"ess_bulk": ".0f", "ess_tail": ".0f", "rhat": ".3f", "mcse": ".2g"}
 
@@ -17,14 +19,16 @@ class Summary(Tabular, dict[str, dict[str, float]]):
     """It prints as a table, and reads as `summary["theta[0]"]["mean"]`."""
 
     @classmethod
-    def of(cls, draws: PyTree, most: int | None = None) -> "Summary":
-        """`most` limits the rows of each site."""
+    def of(cls, draws: PyTree, angles: Collection[str] = (), most: int | None = None) -> "Summary":
+        """`angles` names the sites that are. `most` limits the rows of each site."""
         rows = cls()
         for name, values in by_path(draws).items():
             if values.size == 0:
                 continue
             flat = np.asarray(values).reshape(*values.shape[:2], -1)[..., :most]
-            columns = _columns(flat.astype(float))
+            columns = _columns(
+                _unwrapped(flat.astype(float)) if name in angles else flat.astype(float)
+            )
             for i, index in zip(range(flat.shape[2]), np.ndindex(values.shape[2:]), strict=False):
                 label = f"{name}{list(index)}" if index else name
                 rows[label] = {title: float(column[i]) for title, column in columns.items()}
@@ -57,6 +61,12 @@ def _columns(values: np.ndarray) -> dict[str, np.ndarray]:
             "ess_tail": diagnostics.ess_tail(values),
             "rhat": diagnostics.rhat(values),
         }
+
+
+def _unwrapped(angles: np.ndarray) -> np.ndarray:
+    """Within pi of their circular mean, so that the seam is not taken for spread."""
+    centre = np.angle(np.exp(1j * angles).sum((0, 1)))
+    return centre + wrap(angles - centre)
 
 
 def _format_for(sd: float, mean: float) -> str:

@@ -17,7 +17,7 @@ from jaxprob.targets.packing import Packing
 _LEAST_ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
 _MOST_SATURATED = 0.05
 _LEAST_ENERGY_FRACTION = 0.3
-_NON_CENTRED = "write hierarchical sites non-centred, as loc + scale * z with z ~ Normal(0, 1)"
+_NON_CENTRED = "a non-centred form, if reparameterize= does not reach their hierarchy"
 
 
 class Findings(Pytree):

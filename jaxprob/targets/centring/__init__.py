@@ -1,0 +1,1 @@
+"""Coordinates in which a hierarchical model is easy to sample: see docs/hierarchical.md."""

@@ -1,0 +1,180 @@
+"""A target in the sampler's coordinates u: a flat vector, packed as the target's own x is."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob.distributions.location_scale import Frame
+from jaxprob.models.protocol import Request
+from jaxprob.models.site import as_site_value
+from jaxprob.models.trace import Trace, add_terms, aux_of, distributions_of
+from jaxprob.targets.centring.by_hand import Recipe
+from jaxprob.targets.centring.maps import Basis, Elementwise, Evidence, Placed, Sighting
+from jaxprob.targets.target import Sites, Target, densities, unconstrained
+from jaxprob.tracing.graph import Graph
+from jaxprob.tracing.precision import full_precision
+
+Evidences = Mapping[str, Evidence]  # by site. They are data, and warm-up learns them
+
+
+class View(NamedTuple):
+    """What a point u means."""
+
+    position: Array  # the target's own x
+    log_det: Array  # of x with respect to u
+    sightings: dict[str, Sighting]
+    context: Array
+    moved: Array  # the same point, in the coordinates of other evidence
+
+
+class _Run(NamedTuple):
+    trace: Trace
+    z: dict[str, Array]  # of every unknown
+    placed: dict[str, Placed]
+    log_scales: dict[str, Array]  # of z with respect to the noise, for the sites by hand
+
+
+class Chart(NamedTuple):
+    """Which sites move, and by which maps. It holds no data, so each method takes the target."""
+
+    maps: dict[str, Elementwise]
+    # These sites are placed before the model runs, in this order. The rest are placed as it runs.
+    by_hand: Mapping[str, Recipe] = {}
+    graph: Graph | None = None
+    context: tuple[str, ...] = ()  # small sites that stay, which the evidence of a basis follows
+
+    def blank(self, target: Target) -> Evidences:
+        """The evidence with which warm-up starts."""
+        z = target.packing.unpack(np.zeros(target.size, target.dtype))
+        count, blank = sum(z[name].size for name in self.context), {}
+        for name, map in self.maps.items():
+            shape, dtype = self._turned(name, z[name]).shape, z[name].dtype
+            blank[name] = map.blank(shape, dtype)
+            if isinstance(map, Basis) and count:
+                coupling, anchor = np.zeros((*shape, count), dtype), np.zeros(count, dtype)
+                blank[name] = blank[name]._replace(coupling=coupling, anchor=anchor)
+        return blank
+
+    @full_precision()
+    def value_and_grad(self, target: Target, evidence: Evidences, u: Array) -> tuple[Array, Array]:
+        def terms(u: Array) -> list[Array]:
+            run = self._run(target, evidence, target.packing.unpack(u))
+            families, inside = distributions_of(run.trace), self._inside
+            others = {name: entry for name, entry in run.trace.items() if name not in inside}
+            z = {name: x for name, x in run.z.items() if name not in inside}
+            own = [*(term.value for term in densities(others, z)), *aux_of(others).values()]
+            priors = [self.maps[n].log_prob(families[n], run.placed[n].noise) for n in inside]
+            return [
+                *own,
+                *priors,
+                *(x.log_det for x in run.placed.values()),
+                *run.log_scales.values(),
+            ]
+
+        def log_density(u: Array) -> Array:
+            return add_terms(target.model._differentiable(lambda: terms(u))).astype(u.dtype)
+
+        return jax.value_and_grad(log_density)(u)
+
+    @full_precision()
+    def view(
+        self, target: Target, evidence: Evidences, other: Evidences, u: Array, gradient: Array
+    ) -> View:
+        """`gradient` is that of `value_and_grad`, for the sightings."""
+        sites, gradients = target.packing.unpack(u), target.packing.unpack(gradient)
+        run, other = self._run(target, evidence, sites), self._given(other, sites)
+        families, sightings, moved = distributions_of(run.trace), {}, {}
+        log_dets = [*run.log_scales.values()]
+        for name, placed in run.placed.items():
+            map, (frame, noise, log_det) = self.maps[name], placed
+            log_dets += (
+                [log_det] if name in self.by_hand else [log_det, map.log_scale(frame, noise)]
+            )
+            score = jax.grad(map.log_prob, 1)(families[name], self._turned(name, noise))
+            slopes = (self._turned(name, x) for x in (gradients[name], score))
+            sightings[name] = map.sight(placed, evidence[name], *slopes)
+            moved[name] = self._turned(name, map.locate(frame, other[name], noise))
+        position, log_det = target.packing.pack(run.z), add_terms(log_dets).astype(u.dtype)
+        return View(
+            position, log_det, sightings, self._context(sites), target.packing.pack(sites | moved)
+        )
+
+    @full_precision()
+    def impose(self, target: Target, evidence: Evidences, values: Sites, u: Array) -> Array:
+        """The point at which some sites have these values, and the rest are as free as in u."""
+
+        def choose(request: Request) -> tuple[Array, tuple[Array, Array]]:
+            """With its z, and its u."""
+            d, value, (u, own) = request.distribution, request.given.value, request.given.z
+            z = u if value is None else unconstrained(d, value)
+            if own is None:
+                return d.support.bijector().forward(z) if value is None else as_site_value(
+                    value, d
+                ), (z, z)
+            map = self.maps[request.name]
+            if value is not None:
+                frame, noise = map.noise_of(map.frame(d), z)
+                return as_site_value(value, d), (z, map.locate(frame, own, noise))
+            frame, noise, _ = map.place(map.frame(d), own, u)
+            return map.value(d, frame, noise), (map.effect(frame, noise), u)
+
+        sites, inside = target.packing.unpack(u), self._inside
+        evidence = self._given(evidence, sites)
+        told = {name: (x, evidence[name] if name in inside else None) for name, x in sites.items()}
+        found = aux_of(target.model._run(choose, values, told))
+        z, point = ({name: pair[i] for name, pair in found.items()} for i in (0, 1))
+        for name in self.by_hand:
+            own, frame = self._frames(target, name, z)
+            noise = (self._turned(name, z[name]) - own.loc) / own.scale
+            point[name] = self._turned(name, self.maps[name].locate(frame, evidence[name], noise))
+        return target.packing.pack(point)
+
+    @property
+    def _inside(self) -> list[str]:
+        return [name for name in self.maps if name not in self.by_hand]
+
+    def _run(self, target: Target, evidence: Evidences, u: Sites) -> _Run:
+        z, placed, log_scales, inside = dict(u), {}, {}, self._inside
+        evidence = self._given(evidence, u)
+        for name in self.by_hand:
+            own, frame = self._frames(target, name, z)
+            placed[name] = self.maps[name].place(frame, evidence[name], self._turned(name, u[name]))
+            z[name] = self._turned(name, own.loc + own.scale * placed[name].noise).astype(
+                u[name].dtype
+            )
+            log_scales[name] = jnp.log(jnp.abs(own.scale))
+
+        def choose(request: Request) -> tuple[Array, Array | tuple[Placed, Array]]:
+            d = request.distribution
+            if request.name not in inside:
+                return d.support.bijector().forward_and_log_det(request.given.z)
+            map = self.maps[request.name]
+            frame, noise, log_det = map.place(map.frame(d), *request.given.z)
+            found = Placed(map.aligned(frame, noise), noise, log_det)
+            return map.value(d, frame, noise), (found, map.effect(frame, noise))
+
+        trace = target.model._run(
+            choose, z=z | {name: (evidence[name], u[name]) for name in inside}
+        )
+        aux = aux_of(trace)
+        for name in inside:
+            placed[name], z[name] = aux[name]
+        return _Run(trace, z, placed, log_scales)
+
+    def _frames(self, target: Target, name: str, z: Sites) -> tuple[Frame, Frame]:
+        assert self.graph is not None
+        return self.by_hand[name].read(self.graph, jax.tree.leaves((target, z)), z[name].shape)
+
+    def _turned(self, name: str, z: Array) -> Array:
+        return self.by_hand[name].turned(z) if name in self.by_hand else z
+
+    def _context(self, u: Sites) -> Array:
+        return jnp.concatenate([jnp.zeros(0), *(u[name].ravel() for name in self.context)])
+
+    def _given(self, evidence: Evidences, u: Sites) -> Evidences:
+        context = self._context(u)
+        return {name: own.given(context) for name, own in evidence.items()}

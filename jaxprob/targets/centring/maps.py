@@ -1,0 +1,268 @@
+"""From the sampler's coordinate u of one site to its noise, and back.
+
+An effect is loc + scale * noise. If the rest of the density were a Gaussian in the effect, its
+`Evidence`, then given loc and scale the noise would be Gaussian too, and u is that noise made
+standard. Without evidence u is the noise itself, the non-centred form. With much, it is the effect
+in units of its standard error, the centred form. Any evidence gives a change of variables, so a
+poor one costs time and never exactness.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob.core.arrays import AnyArray, DType, Shape, to_device
+from jaxprob.distributions.distribution import Distribution
+from jaxprob.distributions.location_scale import Frame, frame_of, noise_log_prob
+from jaxprob.distributions.multivariate.covariance import log_det_lower, solve_lower, times_vectors
+from jaxprob.special import triangular
+
+_LARGEST_FULL = 8  # elements of a correlated effect, for which the precision is a whole matrix
+
+
+class Evidence(NamedTuple):
+    """The gradient of the rest of the density is about slope - precision (effect - centre)."""
+
+    centre: AnyArray
+    slope: AnyArray
+    precision: AnyArray  # with one more axis, if it is a matrix over the last
+    # The slope may follow a few unknowns that stay as they are, such as an intercept.
+    coupling: AnyArray = None
+    anchor: AnyArray = None  # their values, at which the slope holds
+
+    def given(self, context: Array) -> "Evidence":
+        """At these values of those unknowns."""
+        if self.coupling is None:
+            return self
+        change = (self.coupling * (context - self.anchor)).sum(-1).astype(self.slope.dtype)
+        return Evidence(self.centre, self.slope + change, self.precision)
+
+
+class Placed(NamedTuple):
+    frame: Frame
+    noise: Array
+    log_det: Array  # of the noise with respect to u, summed
+
+
+class Sighting(NamedTuple):
+    """What one draw says of the evidence."""
+
+    effect: AnyArray
+    width: AnyArray  # how far the effect moves with u
+    pull: AnyArray  # the gradient of the rest of the density, times that width
+    gradient: AnyArray  # of the whole density, in u
+
+
+@dataclasses.dataclass(frozen=True)
+class Elementwise:
+    def blank(self, shape: Shape, dtype: DType) -> Evidence:
+        """A unit precision keeps the first points near 0, where a model's own would be."""
+        return Evidence(np.zeros(shape, dtype), np.zeros(shape, dtype), np.ones(shape, dtype))
+
+    def frame(self, d: Distribution) -> Frame:
+        return frame_of(d)
+
+    def aligned(self, frame: Frame, noise: Array) -> Frame:
+        """Of the noise's rank, so that the steps of a `site.scan` stack on the same axis."""
+        return Frame(*(to_device(x, ndim=noise.ndim) for x in frame))
+
+    def place(self, frame: Frame, evidence: Evidence, u: Array) -> Placed:
+        mean, spread = self._given(frame, evidence)
+        return Placed(frame, mean + spread * u, jnp.log(spread).sum())
+
+    def locate(self, frame: Frame, evidence: Evidence, noise: Array) -> Array:
+        """The inverse of `place`."""
+        mean, spread = self._given(frame, evidence)
+        return (noise - mean) / spread
+
+    def effect(self, frame: Frame, noise: Array) -> Array:
+        """On the model's unconstrained space."""
+        return frame.loc + frame.scale * noise
+
+    def log_scale(self, frame: Frame, noise: Array) -> Array:
+        """The log determinant of the effect with respect to the noise."""
+        return jnp.broadcast_to(jnp.log(jnp.abs(frame.scale)), noise.shape).sum()
+
+    def noise_of(self, frame: Frame, effect: Array) -> tuple[Frame, Array]:
+        return frame, (effect - frame.loc) / frame.scale
+
+    def value(self, d: Distribution, frame: Frame, noise: Array) -> Array:
+        return d.support.bijector().forward(self.effect(frame, noise))
+
+    def log_prob(self, d: Distribution, noise: Array) -> Array:
+        return noise_log_prob(d, noise)
+
+    def sight(self, placed: Placed, evidence: Evidence, gradient: Array, score: Array) -> Sighting:
+        """From the whole density's gradient in u, and that of the noise's own in the noise."""
+        _, spread = self._given(placed.frame, evidence)
+        effect = self.effect(placed.frame, placed.noise)
+        return Sighting(effect, placed.frame.scale * spread, gradient - spread * score, gradient)
+
+    def _given(self, frame: Frame, evidence: Evidence) -> tuple[Array, Array]:
+        """The noise's mean and standard deviation, given the evidence."""
+        variance = 1 / (1 + frame.scale**2 * evidence.precision)
+        pull = evidence.slope - evidence.precision * (frame.loc - evidence.centre)
+        return variance * frame.scale * pull, jnp.sqrt(variance)
+
+
+class Walk(Elementwise):
+    """Each element's location is the one before it, along the last axis."""
+
+    def place(self, frame: Frame, evidence: Evidence, u: Array) -> Placed:
+        def step(last: Array, now: tuple[Array, Evidence, Array]) -> tuple[Array, Array]:
+            scale, own, u = now
+            mean, spread = self._given(Frame(last, scale), own)
+            return last + scale * (mean + spread * u), last
+
+        parts = jnp.broadcast_to(frame.scale, u.shape), evidence, u
+        by_step = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), parts)
+        start = jnp.zeros(u.shape[:-1], jnp.result_type(frame.scale, u))
+        loc = jnp.moveaxis(jax.lax.scan(step, start, by_step)[1], 0, -1)
+        return super().place(Frame(loc, frame.scale), evidence, u)
+
+    def noise_of(self, frame: Frame, effect: Array) -> tuple[Frame, Array]:
+        loc = jnp.concatenate([jnp.zeros_like(effect[..., :1]), effect[..., :-1]], -1)
+        return super().noise_of(Frame(loc, frame.scale), effect)
+
+
+class Correlated(Elementwise):
+    """The scale is a lower triangular L, and the noise's precision is I + L^T precision L."""
+
+    def blank(self, shape: Shape, dtype: DType) -> Evidence:
+        evidence = super().blank(shape, dtype)
+        if shape[-1] > _LARGEST_FULL:
+            return evidence
+        return evidence._replace(
+            precision=evidence.precision[..., None] * np.eye(shape[-1], dtype=dtype)
+        )
+
+    def aligned(self, frame: Frame, noise: Array) -> Frame:
+        return Frame(
+            to_device(frame.loc, ndim=noise.ndim), to_device(frame.scale, ndim=noise.ndim + 1)
+        )
+
+    def place(self, frame: Frame, evidence: Evidence, u: Array) -> Placed:
+        root, pull = self._factor(frame, evidence)
+        noise = _solve(root, _solve(root, pull) + u, transposed=True)
+        return Placed(frame, noise, -log_det_lower(root).sum())
+
+    def locate(self, frame: Frame, evidence: Evidence, noise: Array) -> Array:
+        root, pull = self._factor(frame, evidence)
+        return _times(root.mT, noise) - _solve(root, pull)
+
+    def effect(self, frame: Frame, noise: Array) -> Array:
+        return frame.loc + _times(frame.scale, noise)
+
+    def log_scale(self, frame: Frame, noise: Array) -> Array:
+        return jnp.broadcast_to(log_det_lower(frame.scale), noise.shape[:-1]).sum()
+
+    def noise_of(self, frame: Frame, effect: Array) -> tuple[Frame, Array]:
+        return frame, solve_lower(frame.scale, effect - frame.loc)
+
+    def sight(self, placed: Placed, evidence: Evidence, gradient: Array, score: Array) -> Sighting:
+        root, _ = self._factor(placed.frame, evidence)
+        lower = jnp.broadcast_to(placed.frame.scale, root.shape)
+        rest = _solve(lower, _times(root, gradient) - score, transposed=True)
+        return Sighting(
+            self.effect(placed.frame, placed.noise), jnp.ones_like(rest), rest, gradient
+        )
+
+    def _factor(self, frame: Frame, evidence: Evidence) -> tuple[Array, Array]:
+        """A root of the noise's precision, and the evidence's gradient in the noise at 0."""
+        lower, precision, offset = frame.scale, evidence.precision, frame.loc - evidence.centre
+        if precision.ndim > offset.ndim:
+            pull, weighted = _times(precision, offset), _product(precision, lower)
+        else:
+            pull, weighted = precision * offset, precision[..., None] * lower
+        inner = jnp.eye(lower.shape[-1], dtype=lower.dtype) + _product(lower.mT, weighted)
+        return triangular.cholesky(inner), _times(lower.mT, evidence.slope - pull)
+
+
+class Basis(Correlated):
+    """Independent effects that the data sees only together, such as the weights of a spline."""
+
+    def blank(self, shape: Shape, dtype: DType) -> Evidence:
+        evidence = Elementwise().blank(shape, dtype)
+        return evidence._replace(
+            precision=evidence.precision[..., None] * np.eye(shape[-1], dtype=dtype)
+        )
+
+    aligned, effect = Elementwise.aligned, Elementwise.effect
+    log_scale, noise_of = Elementwise.log_scale, Elementwise.noise_of
+
+    def sight(self, placed: Placed, evidence: Evidence, gradient: Array, score: Array) -> Sighting:
+        root, _ = self._factor(placed.frame, evidence)
+        rest = (_times(root, gradient) - score) / placed.frame.scale
+        return Sighting(
+            self.effect(placed.frame, placed.noise), jnp.ones_like(rest), rest, gradient
+        )
+
+    def _factor(self, frame: Frame, evidence: Evidence) -> tuple[Array, Array]:
+        scale = jnp.broadcast_to(frame.scale, evidence.centre.shape)
+        inner = scale[..., None] * evidence.precision * scale[..., None, :]
+        root = triangular.cholesky(jnp.eye(scale.shape[-1], dtype=inner.dtype) + inner)
+        return root, scale * (
+            evidence.slope - _times(evidence.precision, frame.loc - evidence.centre)
+        )
+
+
+class Angle(Elementwise):
+    """The circle is cut opposite the evidence's centre, and not at pi. The noise is the angle."""
+
+    def frame(self, d: Distribution) -> Frame:
+        return Frame(jnp.zeros(()), jnp.ones(()))
+
+    def place(self, frame: Frame, evidence: Evidence, u: Array) -> Placed:
+        angle = wrap(evidence.centre + np.pi * jnp.tanh(u / 2))
+        return Placed(frame, angle, _log_turn(u))
+
+    def locate(self, frame: Frame, evidence: Evidence, noise: Array) -> Array:
+        return self.effect(frame, wrap(noise - evidence.centre))
+
+    def effect(self, frame: Frame, noise: Array) -> Array:
+        most = 1 - jnp.finfo(noise.dtype).eps
+        return 2 * jnp.arctanh(jnp.clip(noise / np.pi, -most, most))
+
+    def log_scale(self, frame: Frame, noise: Array) -> Array:
+        return -_log_turn(self.effect(frame, noise))
+
+    def noise_of(self, frame: Frame, effect: Array) -> tuple[Frame, Array]:
+        return frame, np.pi * jnp.tanh(effect / 2)
+
+    def value(self, d: Distribution, frame: Frame, noise: Array) -> Array:
+        return noise
+
+    def log_prob(self, d: Distribution, noise: Array) -> Array:
+        return d.log_prob(noise).sum()
+
+    def sight(self, placed: Placed, evidence: Evidence, gradient: Array, score: Array) -> Sighting:
+        return Sighting(placed.noise, jnp.ones_like(gradient), gradient, gradient)
+
+
+def wrap(angle: AnyArray) -> AnyArray:
+    return (angle - 2 * np.pi * (angle / (2 * np.pi)).round()).clip(-np.pi, np.pi)
+
+
+def _log_turn(u: Array) -> Array:
+    """The log determinant of pi tanh(u / 2)."""
+    return jnp.sum(np.log(2 * np.pi).item() - jax.nn.softplus(u) - jax.nn.softplus(-u))
+
+
+def _times(matrix: Array, vectors: Array) -> Array:
+    if matrix.shape[-1] > _LARGEST_FULL:
+        return times_vectors(matrix, vectors)
+    return (matrix * vectors[..., None, :]).sum(-1)  # which fuses, where a product is a call
+
+
+def _product(a: Array, b: Array) -> Array:
+    if a.shape[-1] > _LARGEST_FULL:
+        return jnp.matmul(a, b, precision="highest")
+    return (a[..., None] * b[..., None, :, :]).sum(-2)
+
+
+def _solve(lower: Array, vectors: Array, transposed: bool = False) -> Array:
+    return triangular.solve(lower, vectors[..., None], transposed)[..., 0]

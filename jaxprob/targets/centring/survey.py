@@ -1,0 +1,98 @@
+"""Read from one trace of a model which of its unknowns should move, and by which maps."""
+
+from collections.abc import Collection
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxprob.distributions.location_scale import Form, Frame, form_of, frame_of
+from jaxprob.models.trace import distributions_of
+from jaxprob.targets.centring.by_hand import Recipe, Search
+from jaxprob.targets.centring.chart import Chart
+from jaxprob.targets.centring.maps import Angle, Basis, Correlated, Elementwise, Walk
+from jaxprob.targets.target import Sites, Target
+from jaxprob.tracing.graph import Graph, Value, shape_of
+
+_MAPS = {"elementwise": Elementwise, "correlated": Correlated, "walk": Walk}
+_LARGEST_BASIS = 64  # weights. Each gradient factors a matrix of this size
+_MOST_CONTEXT = 16  # numbers, which the evidence of a basis follows
+
+
+def survey(target: Target, only: Collection[str] | None = None) -> Chart | None:
+    """None if nothing would move. `only` has the sites that moved in a saved run."""
+    asked = {*target.effects, *target.angles} if only is None else {*only} & {*target.packing.names}
+    maps: dict[str, Elementwise] = {name: Angle() for name in target.angles if name in asked}
+    if not asked - maps.keys():
+        return Chart(maps) if maps else None
+    model = _Model(target, asked - maps.keys())
+    for name, form in model.forms.items():
+        if model.graph.sources(*model.frames[name]):
+            maps[name] = _MAPS[form]()
+    by_hand = model.recipes(staying={*target.packing.names} - maps.keys())
+    maps |= {
+        n: Elementwise() if r.matrix_axis is None else Correlated() for n, r in by_hand.items()
+    }
+    for name, effect in (model.values | {n: r.effect for n, r in by_hand.items()}).items():
+        if type(maps.get(name)) is Elementwise and model.is_basis(name, effect):
+            maps[name] = Basis()
+    return Chart(maps, by_hand, model.graph, _context(target, maps.keys())) if maps else None
+
+
+class _Model:
+    """Its graph from the target and z, with the values and frames of some sites in it."""
+
+    def __init__(self, target: Target, names: set[str]) -> None:
+        self.forms: dict[str, Form] = {}  # in the model's order
+        self._matrices: set[str] = set()
+
+        def describe(target: Target, z: Sites) -> dict[str, tuple[Array, Frame]]:
+            trace = target.run(z)
+            families = {name: d for name, d in distributions_of(trace).items() if name in names}
+            self.forms |= {name: form for name, d in families.items() if (form := form_of(d))}
+            self._matrices |= {name for name in z if trace[name].value.ndim > z[name].ndim}
+            return {name: (trace[name].value, frame_of(families[name])) for name in self.forms}
+
+        z = target.packing.unpack(np.zeros(target.size, target.dtype))
+        code, shapes = jax.make_jaxpr(describe, return_shape=True)(target, z)
+        self.graph = Graph(code, [*[None] * len(jax.tree.leaves(target)), *sorted(z)])
+        outputs = jax.tree.unflatten(jax.tree.structure(shapes), code.jaxpr.outvars)
+        self.values: dict[str, Value] = {name: value for name, (value, _) in outputs.items()}
+        self.frames: dict[str, list[Value]] = {
+            name: [*frame] for name, (_, frame) in outputs.items()
+        }
+
+    def recipes(self, staying: set[str]) -> dict[str, Recipe]:
+        """Of the sites that are non-centred by hand. Each may depend on those before it."""
+        fixed = [n for n, form in self.forms.items() if n in staying and form == "elementwise"]
+        names = [
+            n
+            for n in fixed
+            if np.prod(shape_of(self.values[n])) > 1 and self._recipe(n, staying - {n})
+        ]
+        while True:
+            found = {n: self._recipe(n, staying - {*names[i:]}) for i, n in enumerate(names)}
+            if all(found.values()):
+                return {name: recipe for name, recipe in found.items() if recipe}
+            names.remove(next(name for name in names if not found[name]))
+
+    def is_basis(self, name: str, effect: Value) -> bool:
+        """Whether a matrix mixes its elements, which the data then sees only together."""
+        shape = shape_of(self.values[name])
+        is_small_vector = len(shape) == 1 and 1 < shape[0] <= _LARGEST_BASIS
+        users = (equation.primitive.name for equation in self.graph.users(effect))
+        return is_small_vector and "dot_general" in users
+
+    def _recipe(self, name: str, usable: set[str]) -> Recipe | None:
+        z = self.values[name]
+        return Search(self.graph, z, self.frames[name], usable, self._matrices).follow(z)
+
+
+def _context(target: Target, moving: Collection[str]) -> tuple[str, ...]:
+    """The smallest of the sites that stay."""
+    pairs = zip(target.packing.sizes, target.packing.names, strict=True)
+    staying = sorted((size, name) for size, name in pairs if name not in moving)
+    totals = np.cumsum([size for size, _ in staying])
+    return tuple(
+        name for (_, name), total in zip(staying, totals, strict=True) if total <= _MOST_CONTEXT
+    )

@@ -1,0 +1,155 @@
+"""Which sites move, and that any evidence gives an exact change of variables."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxprob as jp
+from jaxprob.targets.centring.survey import survey
+from jaxprob.targets.target import Target
+
+GROUP = np.array([0, 2, 1, 2])
+BASIS = np.random.default_rng(0).normal(size=(5, 3))
+
+
+class Sech(jp.Distribution):
+    """It opts in, and names a scale that is not quite its own."""
+
+    loc: jax.Array = jp.parameter(jp.constraints.real)
+    width: jax.Array = jp.parameter(jp.constraints.positive)
+
+    def log_prob(self, x):
+        return -jnp.log(jnp.pi * self.width * jnp.cosh((x - self.loc) / self.width))
+
+    def location_and_scale(self):
+        return self.loc, 2 * self.width
+
+
+class Lopsided(jp.Normal):
+    def log_prob(self, x):
+        return super().log_prob(x) + jnp.tanh(x)
+
+
+def scalar_families(site, m, s):
+    families = jp.Normal, jp.LogNormal, jp.Cauchy, jp.Laplace, jp.Logistic, Sech, Lopsided
+    x = sum(site(family.__name__, family(m, s), shape=(2,)) for family in families)
+    return x + site("StudentT", jp.StudentT(1 + s, m, s))
+
+
+def nested(site, m, s):
+    state = site("state", jp.Independent(jp.Normal(m, s).broadcast_to((3,)), 1))
+    return site("county", jp.Normal(state[GROUP], jnp.exp(state[0]))) + site("fixed", jp.Normal())
+
+
+def correlated(site, m, s):
+    factor = s * site("corr", jp.LKJCholesky(2, 2.0))
+    pairs = site("pairs", jp.MultivariateNormal(m, scale_tril=factor), shape=(3,))
+    wide = site("wide", jp.MultivariateNormal(precision_matrix=s * jnp.eye(9) + 0.1))
+    return pairs.sum() + wide
+
+
+def series(site, m, s):
+    def step(site, last, _):
+        return site("h", jp.Normal(m * last, s), shape=(2,)).mean(), last
+
+    return site.scan(step, 0.0, None, 4)[1] + site("walk", jp.GaussianRandomWalk(s, 4), shape=(2,))
+
+
+def spline(site, m, s):
+    return BASIS @ site("w", jp.Normal(0, s), shape=(3,)) + BASIS @ (
+        s * site("z", jp.Normal(), shape=(3,))
+    )
+
+
+def by_hand(site, m, s):
+    a, b, c = (site(name, jp.Normal(), shape=(3,)) for name in "abc")
+    d = site("d", jp.StudentT(4.0, jnp.ones(3), 2.0))
+    return (m + s * a + b * jnp.exp(m) + d * s)[GROUP] + s * c[GROUP]
+
+
+def by_hand_correlated(site, m, s):
+    factor = s * site("corr", jp.LKJCholesky(2, 2.0))
+    a, b, c = (
+        site(name, jp.Normal(), shape=shape)
+        for name, shape in zip("abc", [(3, 2), (2, 3), (3, 2)], strict=True)
+    )
+    f = jnp.linalg.cholesky(s * jnp.eye(3) + 0.5) @ site("f", jp.Normal(), shape=(3,))
+    dense = (s * BASIS[:3]) @ site("dense", jp.Normal(), shape=(3,))
+    return (m + a @ factor.T) + (factor @ b).T + (factor @ c.T).T + (f + dense)[:, None]
+
+
+def angles(site, m, s):
+    return jnp.cos(site("angle", jp.VonMises(m, s), shape=(2,)))
+
+
+EXPECTED = {
+    scalar_families: {"Elementwise": "Cauchy Laplace LogNormal Logistic Normal Sech StudentT"},
+    nested: {"Elementwise": "county state"},
+    correlated: {"Correlated": "pairs wide"},
+    series: {"Elementwise": "h", "Walk": "walk"},
+    spline: {"Basis": "w z"},
+    by_hand: {"Elementwise": "a b c d"},
+    by_hand_correlated: {"Correlated": "a b c f"},
+    angles: {"Angle": "angle"},
+}
+
+
+def target_of(effects):
+    @jp.model
+    def model(site):
+        mean = effects(site, site("m", jp.Normal()), site("s", jp.LogNormal()))
+        site.factor("data", jp.StudentT(5.0, mean, 0.7).log_prob(0.3))
+
+    return Target.of(model())
+
+
+def random_evidence(blank, seed):
+    random = np.random.default_rng(seed)
+
+    def draw(evidence):
+        found = jax.tree.map(lambda x: random.normal(size=x.shape), evidence)
+        root = found.precision
+        return found._replace(
+            precision=root @ root.mT if root.ndim > found.centre.ndim else root**2
+        )
+
+    return {name: draw(evidence) for name, evidence in blank.items()}
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("effects", EXPECTED, ids=lambda f: f.__name__)
+def test_the_right_sites_move_and_the_density_stays_exact(effects):
+    target = target_of(effects)
+    chart = survey(target)
+    expected = {name: kind for kind, names in EXPECTED[effects].items() for name in names.split()}
+    assert {name: type(map).__name__ for name, map in chart.maps.items()} == expected
+    assert survey(target, only=expected).maps == chart.maps
+
+    first, second = (random_evidence(chart.blank(target), seed) for seed in (0, 1))
+    u = np.random.default_rng(2).normal(size=target.size) / 2
+
+    @jax.jit
+    def measure(u):
+        def position_at(u):
+            view = chart.view(target, first, second, u, u)
+            return view.position, view
+
+        jacobian, view = jax.jacfwd(position_at, has_aux=True)(u)
+        value, _ = chart.value_and_grad(target, first, u)
+        values = target.constrain(target.packing.unpack(view.position))
+        imposed = chart.impose(target, second, values, view.moved)
+        return jacobian, view, value, target.log_density(view.position), imposed
+
+    jacobian, view, value, own, imposed = measure(u)
+    log_det = np.linalg.slogdet(jacobian)[1]
+    assert_allclose([view.log_det, value], [log_det, own + log_det], rtol=1e-9, atol=1e-9)
+    assert_allclose(imposed, view.moved, atol=1e-8)
+
+
+def test_an_invalid_scale_is_still_invalid():
+    target = target_of(lambda site, m, s: site("x", jp.Normal(0, m)))
+    chart = survey(target)
+    evaluate = jax.jit(lambda u: chart.value_and_grad(target, chart.blank(target), u)[0])
+    assert np.isfinite(evaluate(jnp.ones(3))) and np.isnan(evaluate(-jnp.ones(3)))
