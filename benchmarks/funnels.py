@@ -1,4 +1,4 @@
-"""How far into the neck of a funnel NUTS gets, with and without adaptive steps."""
+"""How far into the neck of a funnel NUTS gets, in its own coordinates and in the model's."""
 
 import warnings
 
@@ -7,6 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxprob as jp
+
+WAYS = {
+    "defaults": {},
+    "adaptive": {"reparameterize": False, "adaptive_steps": True},
+    "plain": {"reparameterize": False},
+}
 
 
 @jp.model
@@ -26,14 +32,12 @@ def main():
         schools([15, 10, 16, 11, 9, 11, 10, 18]), y=[28, 8, -3, 7, -1, 1, 18, 12]
     )
     for name, target, depth in ("Neal", neal(), -6), ("schools", centred, -2):
-        for adaptive in True, False:
+        for way, options in WAYS.items():
             for seed in 0, 1:
-                run = jp.nuts(
-                    target, jax.random.key(seed), num_draws=25_000, adaptive_steps=adaptive
-                )
+                run = jp.nuts(target, jax.random.key(seed), num_draws=25_000, **options)
                 neck = np.asarray(run.draws["neck"])
                 print(
-                    f"{name:8} adaptive_steps={adaptive!s:5} mean {neck.mean():.2f}"
+                    f"{name:8} {way:9} mean {neck.mean():.2f}"
                     f" +- {jp.diagnostics.mcse(neck):.2f}, sd {neck.std():.2f},"
                     f" share below {depth}: {np.mean(neck < depth):.3f}"
                 )

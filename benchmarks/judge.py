@@ -22,11 +22,14 @@ def judge(draws, reference):
     """The smallest bulk ESS, and the worst error in Monte Carlo standard errors."""
     sizes, errors = [], []
     for name, want in reference.items():
-        columns = np.asarray(draws[name]).reshape(CHAINS, DRAWS, -1).transpose(2, 0, 1)
+        site = np.asarray(draws[name.removeprefix("log ")])
+        site = np.log(site) if name.startswith("log ") else site  # where a missed funnel shows
+        columns = site.reshape(CHAINS, DRAWS, -1).transpose(2, 0, 1)
+        noise = 1 / want.get("ess", 5000)  # the reference's own
         for x, mean, sd in zip(columns, want["mean"], want["sd"], strict=True):
             ranks = stats.rankdata(x).reshape(x.shape)
             sizes.append(ess(special.ndtri((ranks - 0.375) / (x.size + 0.25))))
             for values, expected in ((x, mean), ((x - mean) ** 2, sd**2)):
-                spread = values.std() * np.sqrt(1 / ess(values) + 1 / 5000)  # reference's own noise
+                spread = values.std() * np.sqrt(1 / ess(values) + noise)
                 errors.append(abs(values.mean() - expected) / spread)
     return float(np.min(sizes)), float(np.max(errors))

@@ -12,14 +12,13 @@ STANDARD_ERROR = [15, 10, 16, 11, 9, 11, 10, 18]
 def schools(site, sigma):
     mu = site("mu", jp.Normal(0, 5))
     tau = site("tau", jp.HalfCauchy(5))
-    z = site("z", jp.Normal(0, 1), shape=(8,), dims=("school",))
-    theta = site.record("theta", mu + tau * z, dims=("school",))
+    theta = site("theta", jp.Normal(mu, tau), shape=(8,), dims=("school",))
     site("y", jp.Normal(theta, sigma), dims=("school",))
 
 
 def main():
     posterior = jp.condition(schools(STANDARD_ERROR), y=EFFECT)
-    run = jp.nuts(posterior, jax.random.key(0), target_accept=0.9)
+    run = jp.nuts(posterior, jax.random.key(0))
     print(run.summary())
 
 

@@ -105,3 +105,8 @@ def to_device(array: AnyArray, dtype: DType | None = None, ndim: int = 0) -> Arr
         if dtype is not None and (array.dtype != dtype or array.weak_type):
             array = array.astype(dtype)
         return array.reshape(shape)
+
+
+def all_to_device(tree: T) -> T:
+    """In one call, except in a trace: `vmap` has no rule for leaves with different batch axes."""
+    return jax.tree.map(jnp.asarray, tree) if is_traced(tree) else jax.device_put(tree)

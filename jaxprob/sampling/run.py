@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import PyTree, Shape, gathered, is_traced
+from jaxprob.core.arrays import PyTree, Shape, all_to_device, gathered, is_traced
 from jaxprob.core.display import Table, Tabular
 from jaxprob.core.host import on_host
 from jaxprob.core.inputs import as_count
@@ -61,7 +61,7 @@ class Run(Judged[Findings], Tabular, Pytree):
         draws = saved.draws
         # Without jax_enable_x64, a saved float64 run stays in NumPy, and so keeps its digits.
         if kept.position.dtype == jax.dtypes.canonicalize_dtype(kept.position.dtype):
-            draws, state, plan = jax.device_put((draws, state, plan))
+            draws, state, plan = all_to_device((draws, state, plan))
         (kept,) = state.kept
         stats = kept.info._asdict() | {"lp": kept.log_density, "step_size": kept.step_size}
         if "max_tree_depth" not in plan.kernel.options:
