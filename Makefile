@@ -36,6 +36,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/variates.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/race.py $(or $(DATA),$(error Set DATA: see docs/benchmarks.md))
+	$(BIN)/python benchmarks/race.py $(DATA) --libraries jaxprob numpyro --posteriors hierarchical by_hand
 	$(BIN)/python benchmarks/fitting.py gammas
 	$(BIN)/python benchmarks/fitting.py accuracy $(DATA)
 	$(BIN)/python benchmarks/fitting.py race $(DATA)

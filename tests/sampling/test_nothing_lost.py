@@ -110,7 +110,7 @@ def test_to_arviz_says_when_a_factor_holds_data():
         site.factor("survivors", life.log_sf(low).sum())
 
     run = jp.nuts(jp.condition(lamps(np.ones(50)), t=np.ones(10)), KEY)
-    with pytest.warns(UserWarning, match="leaves out the factors 'survivors'"):
+    with pytest.warns(UserWarning, match="'survivors' depends on data"):
         run.to_arviz()
 
 

@@ -11,11 +11,10 @@ import numpy as np
 
 from jaxprob.core import optional
 from jaxprob.core.arrays import AnyArray, PyTree, gathered
-from jaxprob.core.display import listing, warn
+from jaxprob.core.display import warn
 from jaxprob.models import predict
 from jaxprob.models.outline import SiteInfo, require_mapping
 from jaxprob.targets.adapters import by_path
-from jaxprob.targets.factors import data_factors
 from jaxprob.targets.target import Target
 
 _SAMPLE = ("chain", "draw")
@@ -58,11 +57,6 @@ def convert(
     if target is not None and target.model.observed:
         for name, data in target.model.observed.items():
             groups["observed_data"][name] = _named(name, gathered(data.values), 0, sites[name])
-        if with_log_likelihood and (factors := data_factors(target)):
-            warn(
-                f"The log likelihood leaves out the factors {listing(factors)}, which read data, so"
-                " cross-validation would ignore that data. Write it as an observed site."
-            )
         pointwise = predict.log_likelihood(target.model, draws) if with_log_likelihood else {}
         for name, x in gathered(pointwise).items():
             dims = groups["observed_data"][name].dims[: x.ndim - 2]
