@@ -30,8 +30,8 @@ class Kernel(Protocol[Progress, Scratch]):
     def options(self) -> dict[str, Any]:
         """As the user gives them, and the sampler's name under "sampler"."""
 
-    def rescuing(self) -> "Kernel":
-        """One that splits a step rather than diverge, if it can."""
+    def rescuing(self, rescues: bool) -> "Kernel":
+        """One that does or does not split a step rather than diverge, if it can."""
 
     def scratch(self, position: Array) -> Scratch: ...
 

@@ -41,7 +41,7 @@ class Hmc:
     def options(self) -> dict[str, Any]:
         return {"sampler": "hmc", "num_steps": self.max_length}
 
-    def rescuing(self) -> "Hmc":
+    def rescuing(self, rescues: bool) -> "Hmc":
         return self
 
     def scratch(self, position: Array) -> None:

@@ -73,8 +73,8 @@ class Nuts:
             "adaptive_steps": self.adaptive_steps,
         }
 
-    def rescuing(self) -> "Nuts":
-        return dataclasses.replace(self, rescues=True)
+    def rescuing(self, rescues: bool) -> "Nuts":
+        return dataclasses.replace(self, rescues=rescues)
 
     def scratch(self, position: Array) -> Array:
         """Room for the complete subtrees that wait for a sibling, largest first: see `_merge`."""

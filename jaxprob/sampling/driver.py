@@ -83,7 +83,7 @@ def drive_in_trace(course: Course, state: RunState, advance: Advance) -> RunStat
 
 
 def _ready(course: Course, chains: ChainStates) -> ChainStates:
-    """With room for the points to replay, which no file holds."""
+    """With room for the points to replay, which a `scan` needs from the start."""
     count, size = chains.point.position.shape
     replay = course.recentring and np.zeros((count, CAPACITY, size), course.target.dtype)
     return chains._replace(replay=replay)

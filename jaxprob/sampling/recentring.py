@@ -25,63 +25,73 @@ from jaxprob.targets.centring.maps import Angle
 from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import compile_ahead
 
-# See `_view_all`, whose arguments after the first two it takes.
+_MOST_NUMBERS = 2**18  # in the points that one call views
+
+# `_view_all`, without its first two arguments.
 Viewer = Callable[[Evidences, Evidences, AnyArray, AnyArray, AnyArray], View]
 
 
 class Recentring(NamedTuple):
     chart: Chart
-    view: Viewer
+    viewer: Viewer
+    rows: int  # of each chain, that it takes at once
 
     @classmethod
     def in_trace(cls, chart: Chart, target: Target) -> Self:
-        return cls(chart, jax.jit(functools.partial(_view_all, chart, target)))
+        return cls(chart, jax.jit(functools.partial(_view_all, chart, target)), CAPACITY)
 
     @classmethod
     def from_host(cls, chart: Chart, target: Target, count: int, threads: Executor) -> Self:
         """It is compiled beside the sampler, for `count` chains."""
-        blank, points = chart.blank(target), np.zeros((count, CAPACITY, target.size), target.dtype)
+        rows = int(np.clip(_MOST_NUMBERS // (count * target.size), 1, CAPACITY))
+        blank, points = chart.blank(target), np.zeros((count, rows, target.size), target.dtype)
         example = blank, blank, points, points, np.int32(0)
         compiled = compile_ahead(threads, functools.partial(_view_all, chart), target, *example)
-        return cls(chart, lambda *args: host.on_host(gathered(compiled(target, *args))))
+        return cls(chart, lambda *args: host.on_host(gathered(compiled(target, *args))), rows)
 
     def learn(self, chains: ChainStates, window: Window, history: History) -> ChainStates:
         assert chains.evidence is not None
         xp, old = host.array_module(history), take_chains(chains.evidence, 0)
-        position, _, gradient = (_filled(x) for x in history.point)
-        length = xp.asarray(window.length, np.int32)
-        seen = self.view(old, old, position, gradient, length)
-        used = (xp.arange(CAPACITY) < length) & ~chains.health.stopped[:, None]
+        position, _, gradient = history.point
+        seen = self._view(old, old, position, gradient, window.length)
+        used = (xp.arange(position.shape[1]) < window.length) & ~chains.health.stopped[:, None]
         new = {}
         for name, map in self.chart.maps.items():
             estimate = estimate_direction if isinstance(map, Angle) else estimate_evidence
             found = estimate(seen.sightings[name], seen.context, used, old[name])
             new[name] = jax.tree.map(lambda x, like: x.astype(like.dtype), found, old[name])
-        replay = self.view(old, new, position, gradient, length).moved
+        moved = self._view(old, new, position, gradient, window.length).moved
         evidence = jax.tree.map(lambda x: xp.broadcast_to(x, (len(position), *x.shape)), new)
-        return chains._replace(evidence=evidence, replay=replay)
+        return chains._replace(evidence=evidence, replay=moved)
 
     def restore(self, chains: ChainStates, draws: Draws) -> Draws:
         """With the model's own positions and log densities."""
-        xp, evidence = host.array_module(draws), take_chains(chains.evidence, 0)
-        assert evidence is not None
-        total = draws.position.shape[1]
+        assert chains.evidence is not None
+        evidence, position = take_chains(chains.evidence, 0), draws.position
+        view = self._view(evidence, evidence, position, position, position.shape[1])
+        return draws._replace(position=view.position, log_density=draws.log_density - view.log_det)
 
-        def restore_block(_: None, number: AnyArray) -> tuple[None, tuple[AnyArray, AnyArray]]:
-            rows = xp.minimum(number * CAPACITY + xp.arange(CAPACITY), total - 1)
-            position, length = draws.position[:, rows], xp.minimum(total - rows[0], CAPACITY)
-            view = self.view(evidence, evidence, position, position, length.astype(np.int32))
-            return None, (view.position, view.log_det)
+    def _view(
+        self,
+        evidence: Evidences,
+        other: Evidences,
+        position: AnyArray,
+        gradient: AnyArray,
+        length: AnyArray,
+    ) -> View:
+        """Of the first `length` of however many points each chain has."""
+        xp, total = host.array_module(position), position.shape[1]
 
-        _, blocks = host.scan(restore_block, None, -(-total // CAPACITY))
-        position, log_det = (xp.concatenate(x, 1)[:, :total] for x in blocks)
-        return draws._replace(position=position, log_density=draws.log_density - log_det)
+        def view_some(_: None, number: AnyArray) -> tuple[None, View]:
+            rows = xp.minimum(number * self.rows + xp.arange(self.rows), total - 1)
+            count = xp.clip(length - rows[0], 0, self.rows).astype(np.int32)
+            return None, self.viewer(evidence, other, position[:, rows], gradient[:, rows], count)
 
+        def joined(parts: AnyArray) -> AnyArray:
+            count, chains, rows, *shape = parts.shape
+            return parts.swapaxes(0, 1).reshape(chains, count * rows, *shape)[:, :total]
 
-def _filled(rows: AnyArray) -> AnyArray:
-    """With as many rows for each chain as a block has room for."""
-    spare = [(0, 0), (0, CAPACITY - rows.shape[1])] + [(0, 0)] * (rows.ndim - 2)
-    return host.array_module(rows).pad(rows, spare)
+        return jax.tree.map(joined, host.scan(view_some, None, -(-total // self.rows))[1])
 
 
 def _view_all(

@@ -167,7 +167,7 @@ def _sample(
     saved = checkpoint.saved.state.chains if checkpoint and checkpoint.saved else None
     chart = survey(target, saved and (saved.evidence or ())) if tuning.recentres else None
     staged = StagedTarget.of(target, chart)
-    plan = plan.replace(kernel=plan.kernel.rescuing()) if chart else plan
+    plan = plan.replace(kernel=plan.kernel.rescuing(chart is not None))
     shape = MetricShape.choose(tuning.metric, target.size, staged.cost)
     if saved and saved.metric.low_rank:
         shape = shape._replace(max_rank=saved.metric.low_rank.gains.shape[-1])

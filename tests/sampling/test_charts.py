@@ -46,7 +46,7 @@ def nested(site, m, s):
 def correlated(site, m, s):
     factor = s * site("corr", jp.LKJCholesky(2, 2.0))
     pairs = site("pairs", jp.MultivariateNormal(m, scale_tril=factor), shape=(3,))
-    wide = site("wide", jp.MultivariateNormal(precision_matrix=s * jnp.eye(9) + 0.1))
+    wide = site("wide", jp.MultivariateNormal(precision_matrix=s * jnp.eye(9) + 0.1), shape=(2,))
     return pairs.sum() + wide
 
 

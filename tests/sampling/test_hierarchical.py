@@ -129,6 +129,23 @@ def test_a_model_with_nothing_to_move_runs_the_same_programs():
     assert not compiled
 
 
+def test_a_location_may_be_nan_in_a_missing_row():
+    @jp.model
+    def noisy(site, x):
+        mean = site("b", jp.Normal()) * x + site("tau", jp.HalfNormal()) * site(
+            "z", jp.Normal(), shape=(4,)
+        )
+        site("y", jp.Normal(mean, 0.5))
+
+    x, y = np.array([1, np.nan, -2, 0.5]), np.array([1.5, np.nan, -1, 2])
+    run = jp.nuts(jp.condition(noisy(x), y=jp.missing(y)), KEY)
+    x, y = x[[0, 2, 3]], y[[0, 2, 3]]
+    expected = moments_of_log_scale(
+        stats.halfnorm(), lambda s: np.outer(x, x) + (s**2 + 0.25) * np.eye(3), y
+    )
+    assert_moments(np.log(run.draws["tau"]), *expected)
+
+
 def test_hmc_moves_in_the_same_coordinates():
     assert_schools(quietly(jp.hmc, posterior(), KEY, num_steps=6).draws)
 

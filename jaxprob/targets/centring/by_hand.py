@@ -12,6 +12,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxprob.core.arrays import Shape
 from jaxprob.distributions.location_scale import Frame
+from jaxprob.targets.centring.maps import LARGEST_CORRELATED
 from jaxprob.tracing.graph import Graph, Value, primitives_in, shape_of
 
 _COPIES = "convert_element_type", "copy"
@@ -32,7 +33,9 @@ class Recipe(NamedTuple):
     def read(self, graph: Graph, inputs: Sequence[Array], shape: Shape) -> tuple[Frame, Frame]:
         """The frames of z and of the effect, for the noise in `turned(z)`."""
         parts = [*self.prior, self.scale, *([] if self.loc is None else [self.loc])]
-        own_loc, own_scale, scale, *added = map(jnp.asarray, graph.evaluate(parts, inputs))
+        # The model may discard an element that is not finite, such as one of a missing row.
+        found = (jnp.where(jnp.isfinite(x), x, 0) for x in graph.evaluate(parts, inputs))
+        own_loc, own_scale, scale, *added = found
         own = Frame(*(self.turned(jnp.broadcast_to(x, shape)) for x in (own_loc, own_scale)))
         if self.matrix_axis is None:
             return own, Frame(sum(added, scale * own_loc), scale * own_scale)
@@ -93,7 +96,7 @@ class Search(NamedTuple):
     def _is_factor(self, matrix: Value) -> bool:
         """Any other matrix is not triangular, so the map would be no picture of it."""
         shape, made_by = shape_of(matrix), primitives_in(self.graph.needed_for(matrix))
-        is_square = len(shape) == 2 and shape[0] == shape[1]
+        is_square = len(shape) == 2 and shape[0] == shape[1] <= LARGEST_CORRELATED
         return is_square and bool(
             self.graph.sources(matrix) & self.matrices or "cholesky" in made_by
         )

@@ -21,6 +21,7 @@ from jaxprob.distributions.location_scale import Frame, frame_of, noise_log_prob
 from jaxprob.distributions.multivariate.covariance import log_det_lower, solve_lower, times_vectors
 from jaxprob.special import triangular
 
+LARGEST_CORRELATED = 256  # elements of an event. Each gradient factors a matrix of this size
 _LARGEST_FULL = 8  # elements of a correlated effect, for which the precision is a whole matrix
 
 
@@ -148,7 +149,7 @@ class Correlated(Elementwise):
     def place(self, frame: Frame, evidence: Evidence, u: Array) -> Placed:
         root, pull = self._factor(frame, evidence)
         noise = _solve(root, _solve(root, pull) + u, transposed=True)
-        return Placed(frame, noise, -log_det_lower(root).sum())
+        return Placed(frame, noise, -jnp.broadcast_to(log_det_lower(root), u.shape[:-1]).sum())
 
     def locate(self, frame: Frame, evidence: Evidence, noise: Array) -> Array:
         root, pull = self._factor(frame, evidence)
@@ -165,8 +166,7 @@ class Correlated(Elementwise):
 
     def sight(self, placed: Placed, evidence: Evidence, gradient: Array, score: Array) -> Sighting:
         root, _ = self._factor(placed.frame, evidence)
-        lower = jnp.broadcast_to(placed.frame.scale, root.shape)
-        rest = _solve(lower, _times(root, gradient) - score, transposed=True)
+        rest = _solve(placed.frame.scale, _times(root, gradient) - score, transposed=True)
         return Sighting(
             self.effect(placed.frame, placed.noise), jnp.ones_like(rest), rest, gradient
         )
@@ -177,6 +177,10 @@ class Correlated(Elementwise):
         if precision.ndim > offset.ndim:
             pull, weighted = _times(precision, offset), _product(precision, lower)
         else:
+            # Events that share a large L share their mean precision too, and so one factor.
+            batch = (1,) * (precision.ndim + 1 - lower.ndim) + lower.shape[:-2]
+            shared = tuple(axis for axis, size in enumerate(batch) if size == 1)
+            precision = precision.mean(shared, keepdims=True)
             pull, weighted = precision * offset, precision[..., None] * lower
         inner = jnp.eye(lower.shape[-1], dtype=lower.dtype) + _product(lower.mT, weighted)
         return triangular.cholesky(inner), _times(lower.mT, evidence.slope - pull)
@@ -265,4 +269,8 @@ def _product(a: Array, b: Array) -> Array:
 
 
 def _solve(lower: Array, vectors: Array, transposed: bool = False) -> Array:
-    return triangular.solve(lower, vectors[..., None], transposed)[..., 0]
+    if transposed:  # read backwards, an upper triangle is a lower one
+        return _solve(lower.mT[..., ::-1, ::-1], vectors[..., ::-1])[..., ::-1]
+    if lower.shape[:-1] != vectors.shape:
+        return solve_lower(lower, vectors)
+    return triangular.solve(lower, vectors[..., None])[..., 0]

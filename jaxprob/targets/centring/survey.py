@@ -10,7 +10,14 @@ from jaxprob.distributions.location_scale import Form, Frame, form_of, frame_of
 from jaxprob.models.trace import distributions_of
 from jaxprob.targets.centring.by_hand import Recipe, Search
 from jaxprob.targets.centring.chart import Chart
-from jaxprob.targets.centring.maps import Angle, Basis, Correlated, Elementwise, Walk
+from jaxprob.targets.centring.maps import (
+    LARGEST_CORRELATED,
+    Angle,
+    Basis,
+    Correlated,
+    Elementwise,
+    Walk,
+)
 from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.graph import Graph, Value, shape_of
 
@@ -27,7 +34,10 @@ def survey(target: Target, only: Collection[str] | None = None) -> Chart | None:
         return Chart(maps) if maps else None
     model = _Model(target, asked - maps.keys())
     for name, form in model.forms.items():
-        if model.graph.sources(*model.frames[name]):
+        is_too_large = (
+            form == "correlated" and shape_of(model.values[name])[-1] > LARGEST_CORRELATED
+        )
+        if model.graph.sources(*model.frames[name]) and not is_too_large:
             maps[name] = _MAPS[form]()
     by_hand = model.recipes(staying={*target.packing.names} - maps.keys())
     maps |= {
