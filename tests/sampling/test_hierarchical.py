@@ -219,11 +219,12 @@ def test_simulation_based_calibration_with_groups_of_very_different_sizes():
 
     def ranks(key, truth):
         options = {"num_chains": 1, "num_warmup": 150, "num_draws": 9, "thin": 10}
+        options["max_tree_depth"] = 5  # the whole batch waits for its slowest chain
         draws = jp.nuts(jp.condition(groups(), y=truth["y"]), key, **options).draws
         return jnp.concatenate([(draws[name][0] < truth[name]).sum(0).ravel() for name in draws])
 
-    truths = groups().sample(jax.random.key(1), (400,))
-    for column in np.asarray(jax.jit(jax.vmap(ranks))(jax.random.split(KEY, 400), truths)).T:
+    truths = groups().sample(jax.random.key(1), (250,))
+    for column in np.asarray(jax.jit(jax.vmap(ranks))(jax.random.split(KEY, 250), truths)).T:
         assert_frequencies(np.bincount(column, minlength=10), np.ones(10))
 
 

@@ -52,7 +52,7 @@ def test_simulation_based_calibration(metric):
     def ranks(key, truth):
         posterior = jp.condition(groups(), y=truth["y"])
         options = {"num_chains": 1, "num_warmup": 150, "num_draws": 9, "thin": 10}
-        draws = jp.nuts(posterior, key, metric=metric, **options).draws
+        draws = jp.nuts(posterior, key, metric=metric, reparameterize=False, **options).draws
         below = [(draws[name][0] < truth[name]).sum(0).ravel() for name in draws]
         joint = posterior.log_prob(draws) < groups().log_prob(truth)
         return jnp.concatenate([*below, joint.sum(1)])
