@@ -15,10 +15,11 @@ from jaxprob.core.host import array_module
 from jaxprob.core.pytree import Pytree
 from jaxprob.mcmc._integrator import Info, Point
 from jaxprob.mcmc._metric import Metric, scales_of
+from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling.adaptation.fisher import Scatter
 from jaxprob.sampling.adaptation.metric_shape import MetricShape
 from jaxprob.sampling.adaptation.step_size import StepSizeState
-from jaxprob.sampling.engine.block import History
+from jaxprob.sampling.engine.block import ChainInput, History
 from jaxprob.sampling.schedule import DIRECTIONS
 from jaxprob.targets.centring.chart import Evidences
 
@@ -38,6 +39,9 @@ class ChainStates(NamedTuple):
     scatter: Scatter | None  # during warm-up
     evidence: Evidences | None = None  # the same for all chains, if the sampler has a chart
     replay: AnyArray = None  # the points that the next window is to evaluate
+
+    def as_input(self, limit: AnyArray, noise: Noise) -> ChainInput:
+        return ChainInput(self.point, self.tuner, self.metric, limit, noise, self.evidence)
 
     def after_warmup(self) -> "ChainStates":
         return self._replace(scatter=None, replay=None)

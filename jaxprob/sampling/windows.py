@@ -37,28 +37,10 @@ class Course(NamedTuple):
 def prepare(
     course: Course, chains: ChainStates, window: Window, noise: Noise
 ) -> tuple[BlockSpec, ChainInput]:
-    target, plan, recentring = course
-    xp, normals, target_accept = host.array_module(noise), noise.momentum, 0.8
-
-    def padded(points: AnyArray) -> AnyArray:
-        return xp.pad(points, [(0, 0), (0, normals.shape[1] - points.shape[1]), (0, 0)])
-
-    if plan.warmup is not None:
-        starts, target_accept = Starts(target, plan.warmup.init), plan.warmup.target_accept
-        probes = {
-            WindowKind.START: lambda: padded(
-                starts.from_noise(normals, recentring and recentring.chart)
-            ),
-            WindowKind.CHECK: lambda: padded(
-                collapse.nearby_points(chains, target.packing, normals)
-            ),
-        }
-        momentum = _by_kind(window.kind, probes, normals)
-        if chains.replay is not None:
-            momentum = host.choose(
-                xp.logical_not(window.replays), momentum, lambda: padded(chains.replay)
-            )
-        noise = noise._replace(momentum=momentum)
+    xp, tuning, dtype = host.array_module(noise), course.plan.warmup, course.target.dtype
+    if tuning is not None:
+        starts = Starts(course.target, tuning.init)
+        noise = noise._replace(momentum=_probes(course, starts, chains, window, noise.momentum))
     needless = window.is_one_of(WindowKind.CHECK) & ~collapse.is_suspicious(chains)
     is_idle = (chains.health.stopped & xp.logical_not(window.replays)) | needless
     limit = xp.where(is_idle, 0, window.limit).astype(np.int32)
@@ -67,11 +49,31 @@ def prepare(
         stop=xp.asarray(window.length, np.int32),
         tunes=~xp.asarray(window.probes | window.is_one_of(WindowKind.SAMPLE)),
         probes=xp.asarray(window.probes),
-        target_accept=xp.asarray(target_accept, target.dtype),
+        target_accept=xp.asarray(0.8 if tuning is None else tuning.target_accept, dtype),
     )
-    return spec, ChainInput(
-        chains.point, chains.tuner, chains.metric, limit, noise, chains.evidence
-    )
+    return spec, chains.as_input(limit, noise)
+
+
+def _probes(
+    course: Course, starts: Starts, chains: ChainStates, window: Window, normals: AnyArray
+) -> AnyArray:
+    """The points that a probing window evaluates, in place of its momenta. Others keep theirs."""
+    xp, chart = host.array_module(normals), course.recentring and course.recentring.chart
+
+    def padded(points: AnyArray) -> AnyArray:
+        return xp.pad(points, [(0, 0), (0, normals.shape[1] - points.shape[1]), (0, 0)])
+
+    def nearby() -> AnyArray:
+        return padded(collapse.nearby_points(chains, course.target.packing, normals))
+
+    kinds = {
+        WindowKind.START: lambda: padded(starts.from_noise(normals, chart)),
+        WindowKind.CHECK: nearby,
+    }
+    points = _by_kind(window.kind, kinds, normals)
+    if chains.replay is None:
+        return points
+    return host.choose(xp.logical_not(window.replays), points, lambda: padded(chains.replay))
 
 
 def learn(course: Course, chains: ChainStates, window: Window, history: History) -> ChainStates:

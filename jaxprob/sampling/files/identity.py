@@ -13,7 +13,7 @@ import numpy as np
 from jaxprob.core.arrays import AnyArray, gathered
 from jaxprob.mcmc._integrator import Point
 from jaxprob.mcmc._noise import Noise
-from jaxprob.sampling.engine.block import BlockSpec, ChainInput, History, capacity_on_host
+from jaxprob.sampling.engine.block import BlockSpec, History, capacity_on_host
 from jaxprob.sampling.engine.pacing import Pacer
 from jaxprob.sampling.state import ChainStates, Draws, RunState
 from jaxprob.targets.packing import Packing
@@ -117,8 +117,7 @@ def _evaluate(chains: ChainStates, positions: np.ndarray, pacer: Pacer) -> Point
     probes = Noise(np.zeros((*shape, size), dtype), np.zeros(shape, np.uint32))
     probes.momentum[:, :rows] = positions
     spec = BlockSpec(np.int32(0), np.int32(rows), np.False_, np.True_, np.asarray(0.8, dtype))
-    limit = np.ones(count, np.int32)
-    inputs = ChainInput(chains.point, chains.tuner, chains.metric, limit, probes, chains.evidence)
+    inputs = chains.as_input(np.ones(count, np.int32), probes)
     return History.of(np.concatenate(list(pacer.pieces(spec, inputs)), 1)).point
 
 

@@ -133,18 +133,18 @@ class Walk(Elementwise):
 class Correlated(Elementwise):
     """The scale is a lower triangular L, and the noise's precision is I + L^T precision L."""
 
+    _largest_full: float = _LARGEST_FULL
+
     def blank(self, shape: Shape, dtype: DType) -> Evidence:
         evidence = super().blank(shape, dtype)
-        if shape[-1] > _LARGEST_FULL:
+        if shape[-1] > self._largest_full:
             return evidence
-        return evidence._replace(
-            precision=evidence.precision[..., None] * np.eye(shape[-1], dtype=dtype)
-        )
+        identity = np.eye(shape[-1], dtype=dtype)
+        return evidence._replace(precision=evidence.precision[..., None] * identity)
 
     def aligned(self, frame: Frame, noise: Array) -> Frame:
-        return Frame(
-            to_device(frame.loc, ndim=noise.ndim), to_device(frame.scale, ndim=noise.ndim + 1)
-        )
+        scale = to_device(frame.scale, ndim=noise.ndim + 1)
+        return Frame(to_device(frame.loc, ndim=noise.ndim), scale)
 
     def place(self, frame: Frame, evidence: Evidence, u: Array) -> Placed:
         root, pull = self._factor(frame, evidence)
@@ -166,10 +166,13 @@ class Correlated(Elementwise):
 
     def sight(self, placed: Placed, evidence: Evidence, gradient: Array, score: Array) -> Sighting:
         root, _ = self._factor(placed.frame, evidence)
-        rest = _solve(placed.frame.scale, _times(root, gradient) - score, transposed=True)
-        return Sighting(
-            self.effect(placed.frame, placed.noise), jnp.ones_like(rest), rest, gradient
-        )
+        rest = self._per_effect(placed.frame, _times(root, gradient) - score)
+        effect = self.effect(placed.frame, placed.noise)
+        return Sighting(effect, jnp.ones_like(rest), rest, gradient)
+
+    def _per_effect(self, frame: Frame, gradient: Array) -> Array:
+        """From a gradient in the noise."""
+        return _solve(frame.scale, gradient, transposed=True)
 
     def _factor(self, frame: Frame, evidence: Evidence) -> tuple[Array, Array]:
         """A root of the noise's precision, and the evidence's gradient in the noise at 0."""
@@ -182,36 +185,23 @@ class Correlated(Elementwise):
             shared = tuple(axis for axis, size in enumerate(batch) if size == 1)
             precision = precision.mean(shared, keepdims=True)
             pull, weighted = precision * offset, precision[..., None] * lower
-        inner = jnp.eye(lower.shape[-1], dtype=lower.dtype) + _product(lower.mT, weighted)
-        return triangular.cholesky(inner), _times(lower.mT, evidence.slope - pull)
+        return _root(_product(lower.mT, weighted)), _times(lower.mT, evidence.slope - pull)
 
 
 class Basis(Correlated):
     """Independent effects that the data sees only together, such as the weights of a spline."""
 
-    def blank(self, shape: Shape, dtype: DType) -> Evidence:
-        evidence = Elementwise().blank(shape, dtype)
-        return evidence._replace(
-            precision=evidence.precision[..., None] * np.eye(shape[-1], dtype=dtype)
-        )
-
+    _largest_full = np.inf
     aligned, effect = Elementwise.aligned, Elementwise.effect
     log_scale, noise_of = Elementwise.log_scale, Elementwise.noise_of
 
-    def sight(self, placed: Placed, evidence: Evidence, gradient: Array, score: Array) -> Sighting:
-        root, _ = self._factor(placed.frame, evidence)
-        rest = (_times(root, gradient) - score) / placed.frame.scale
-        return Sighting(
-            self.effect(placed.frame, placed.noise), jnp.ones_like(rest), rest, gradient
-        )
+    def _per_effect(self, frame: Frame, gradient: Array) -> Array:
+        return gradient / frame.scale
 
     def _factor(self, frame: Frame, evidence: Evidence) -> tuple[Array, Array]:
         scale = jnp.broadcast_to(frame.scale, evidence.centre.shape)
-        inner = scale[..., None] * evidence.precision * scale[..., None, :]
-        root = triangular.cholesky(jnp.eye(scale.shape[-1], dtype=inner.dtype) + inner)
-        return root, scale * (
-            evidence.slope - _times(evidence.precision, frame.loc - evidence.centre)
-        )
+        pull = evidence.slope - _times(evidence.precision, frame.loc - evidence.centre)
+        return _root(scale[..., None] * evidence.precision * scale[..., None, :]), scale * pull
 
 
 class Angle(Elementwise):
@@ -254,6 +244,13 @@ def wrap(angle: AnyArray) -> AnyArray:
 def _log_turn(u: Array) -> Array:
     """The log determinant of pi tanh(u / 2)."""
     return jnp.sum(np.log(2 * np.pi).item() - jax.nn.softplus(u) - jax.nn.softplus(-u))
+
+
+def _root(gain: Array) -> Array:
+    """Of I + gain. Its diagonal grows by what rounding could take, so the factor always exists."""
+    size = gain.shape[-1]
+    margin = 4 * size * float(jnp.finfo(gain.dtype).eps)
+    return triangular.cholesky(gain + np.eye(size, dtype=gain.dtype) * (1 + margin * gain))
 
 
 def _times(matrix: Array, vectors: Array) -> Array:
