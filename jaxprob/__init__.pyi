@@ -3,6 +3,7 @@ from jaxprob.core.parameters import parameter
 from jaxprob.distributions.combinators.censored import Censored
 from jaxprob.distributions.combinators.hurdle import Hurdle
 from jaxprob.distributions.combinators.independent import Independent
+from jaxprob.distributions.combinators.joint import Joint
 from jaxprob.distributions.combinators.masked import Masked
 from jaxprob.distributions.combinators.mixture import Mixture
 from jaxprob.distributions.combinators.ordered import Ordered
@@ -55,7 +56,7 @@ from jaxprob.distributions.discrete.one_hot_categorical import OneHotCategorical
 from jaxprob.distributions.discrete.ordered_logistic import OrderedLogistic
 from jaxprob.distributions.discrete.poisson import Poisson
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.distributions.divergence.dispatch import kl_divergence
+from jaxprob.distributions.divergence.dispatch import cross_entropy, kl_divergence
 from jaxprob.distributions.multivariate.dirichlet import Dirichlet
 from jaxprob.distributions.multivariate.gaussian_random_walk import GaussianRandomWalk
 from jaxprob.distributions.multivariate.inverse_wishart import InverseWishart
@@ -66,6 +67,7 @@ from jaxprob.distributions.multivariate.multivariate_normal import MultivariateN
 from jaxprob.distributions.multivariate.multivariate_student_t import MultivariateStudentT
 from jaxprob.distributions.multivariate.wishart import Wishart
 from jaxprob.distributions.multivariate.zero_sum_normal import ZeroSumNormal
+from jaxprob.distributions.relaxed.exp_relaxed_categorical import ExpRelaxedCategorical
 from jaxprob.distributions.relaxed.relaxed_bernoulli import RelaxedBernoulli
 from jaxprob.distributions.relaxed.relaxed_one_hot_categorical import RelaxedOneHotCategorical
 from jaxprob.distributions.relaxed.straight_through import OneHotCategoricalStraightThrough
@@ -106,6 +108,7 @@ __all__ = [
     "DirichletMultinomial",
     "DiscreteUniform",
     "Distribution",
+    "ExpRelaxedCategorical",
     "Exponential",
     "FisherSnedecor",
     "Fit",
@@ -126,6 +129,7 @@ __all__ = [
     "InverseGamma",
     "InverseGaussian",
     "InverseWishart",
+    "Joint",
     "Kumaraswamy",
     "LKJCholesky",
     "Laplace",
@@ -169,6 +173,7 @@ __all__ = [
     "censored",
     "condition",
     "constraints",
+    "cross_entropy",
     "debug",
     "diagnostics",
     "expectation",

@@ -11,6 +11,7 @@ SLOW_MODULES = (
     "distributions/test_derived_moments.py",
     "distributions/test_ecosystem.py",
     "distributions/test_hidden_markov.py",
+    "distributions/test_networks.py",
     "distributions/test_reported.py",
     "distributions/test_state_space.py",
     "fitting/test_ecosystem.py",

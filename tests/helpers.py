@@ -16,6 +16,11 @@ KEY = jax.random.key(0)
 eager_and_jit = pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
 
 
+def import_nnx():
+    """Flax 0.12.12 reads a private name that JAX 0.12.2 has dropped, so NNX cannot load there."""
+    return pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+
 def f64(x):
     return np.asarray(x, dtype=np.float64)
 

@@ -10,7 +10,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.constraints import Constraint
-from jaxprob.constraints._vectors import ZeroSums
+from jaxprob.constraints._vectors import ZeroSums, log_simplex
 from jaxprob.core.arrays import Shape
 
 
@@ -110,3 +110,15 @@ class ToSimplex(_OneLonger):
     def inverse(self, y: Any) -> Array:
         log_y = jnp.log(y)
         return ToSumToZero().inverse(log_y - log_y.mean(-1, keepdims=True))
+
+
+class ToLogSimplex(_OneLonger):
+    """The logarithm of `ToSimplex`, for the volume of the n - 1 differences from one element."""
+
+    codomain = log_simplex
+
+    def forward_and_log_det(self, x: Any) -> tuple[Array, Any]:
+        return ToSimplex().log_forward(x), math.log(x.shape[-1] + 1) / 2
+
+    def inverse(self, y: Any) -> Array:
+        return ToSumToZero().inverse(y - y.mean(-1, keepdims=True))

@@ -132,6 +132,14 @@ class _ExtendedReal(_NearlyReal):
         return ~xp.isnan(x)
 
 
+class _LogNonnegative(_NearlyReal):
+    def __str__(self) -> str:
+        return "finite or -inf"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return x < xp.inf
+
+
 class _Nonzero(_NearlyReal):
     def __str__(self) -> str:
         return "finite and not 0"
@@ -148,6 +156,7 @@ open_unit_interval = FixedInterval(False, 0.0, 1.0, "strictly between 0 and 1")
 open_signed_unit_interval = FixedInterval(False, -1.0, 1.0, "strictly between -1 and 1")
 circle = FixedInterval(True, -np.pi, np.pi, "an angle from -pi to pi")
 extended_real = _ExtendedReal()
+log_nonnegative = _LogNonnegative()
 nonzero = _Nonzero()
 
 

@@ -44,6 +44,24 @@ class _Simplex(_Vectors):
         return jnp.maximum(x, jnp.finfo(x.dtype).tiny)
 
 
+class _LogSimplex(_Vectors):
+    _has_volume = False
+
+    def bijector(self) -> "Bijector":
+        from jaxprob.bijectors._vectors import ToLogSimplex
+
+        return ToLogSimplex()
+
+    def __str__(self) -> str:
+        return "a vector whose exponentials sum to 1"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return abs(_total(xp.exp(x)) - 1) <= tolerance(x)
+
+    def _keep_inside(self, x: Array) -> Array:
+        return x
+
+
 class _SumToZero(_Vectors):
     _has_volume = False
 
@@ -130,6 +148,7 @@ class _LogWeights(_Vectors):
 
 
 simplex = _Simplex()
+log_simplex = _LogSimplex()
 sum_to_zero = _SumToZero()
 ordered = _Ordered(positive=False)
 positive_ordered = _Ordered(positive=True)

@@ -5,6 +5,7 @@ axes, so it stays right whatever `vmap`, `scan` or `tree.map` does to them.
 """
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, dataclass_transform
 
@@ -14,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import Shape, broadcast_shapes, is_sharded, is_traced, to_device
+from jaxprob.core.holding import Released, hold
 from jaxprob.core.inputs import as_floats, describe_first
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.core.strictness import lenient
@@ -68,6 +70,11 @@ def alternative(
     return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
+def held() -> Any:
+    """Declare a field that takes any pytree, as each undeclared field of a user's class does."""
+    return dataclasses.field(metadata={"held": True})
+
+
 class _Derived:
     """The attribute behind an `alternative`. It is computed on each access and never kept."""
 
@@ -82,17 +89,19 @@ class _Derived:
 
 
 @dataclass_transform(
-    eq_default=False, frozen_default=True, field_specifiers=(parameter, alternative, static)
+    eq_default=False, frozen_default=True, field_specifiers=(parameter, alternative, held, static)
 )
 class Parametrised(Pytree):
     """A pytree whose `parameter` fields are converted, aligned and validated when it is built.
 
-    Fields may also hold other such objects, its parts, alone or in a tuple.
+    Fields may also hold other such objects, its parts, alone or in a tuple. A `held` field
+    is stored as `holding.Held` if it has to be, and reads as it was given.
     """
 
     _declared: ClassVar[dict[str, Declaration]] = {}
     _alternatives: ClassVar[tuple[str, ...]] = ()
     _optional: ClassVar[tuple[str, ...]] = ()
+    _held: ClassVar[tuple[str, ...]] = ()
     _may_be_scalar: ClassVar[tuple[str, ...]] = ()  # vector parameters that accept one number
     _never_fitted: ClassVar[tuple[str, ...]] = ()
 
@@ -105,6 +114,13 @@ class Parametrised(Pytree):
         cls._alternatives = tuple(derived)
         for name, derive in derived.items():
             setattr(cls, name, _Derived(name, derive))
+        is_ours, own = cls.__module__.startswith("jaxprob."), inspect.get_annotations(cls)
+        for field in cls._fields():
+            is_free = field.name in cls._child_names and field.name not in cls._declared
+            if is_free and field.name in own and ("held" in field.metadata or not is_ours):
+                setattr(cls, field.name, Released(field.name, field.default))
+        kinds = {name: inspect.getattr_static(cls, name, None) for name in cls._child_names}
+        cls._held = tuple(name for name, kind in kinds.items() if isinstance(kind, Released))
 
     @lenient
     def __post_init__(self) -> None:
@@ -113,6 +129,8 @@ class Parametrised(Pytree):
             choices = ", ".join(f"{name}=" for name in self._alternatives)
             found = " and ".join(self._given()) or "none"
             raise ValueError(f"{owner} needs exactly one of {choices}, but was given {found}.")
+        for name in self._held:
+            vars(self)[name] = hold(vars(self)[name], f"{owner}'s {name}", _is_part)
         vars(self).update(as_floats(self._parameters(), f"{owner}'s "))
         self._check_structure()
         # With equal ranks, an axis that `vmap` adds to every leaf is the same axis for all.

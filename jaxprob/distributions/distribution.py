@@ -1,17 +1,19 @@
 """The base class of distributions."""
 
+import dataclasses
+import inspect
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob import constraints
+from jaxprob import constraints, safe
 from jaxprob.constraints import Constraint
 from jaxprob.core.arrays import Shape, concretely
 from jaxprob.core.inputs import as_shape
 from jaxprob.core.parameters import Parametrised, any_over_last
-from jaxprob.distributions import edges, guards, intervals, quadrature, tails
+from jaxprob.distributions import edges, guards, indexing, intervals, quadrature, tails
 
 
 class Distribution(Parametrised):
@@ -41,7 +43,18 @@ class Distribution(Parametrised):
     # Real parameters of an event's shape, of which a gap leaves its own element unused.
     _by_element: ClassVar[tuple[str, ...]] = ()
 
+    # False if its values are other pytrees, as a model's are.
+    _is_over_arrays: ClassVar[bool] = True
+
+    # Whether each element is symmetric about that of the mode.
+    _is_symmetric: ClassVar[bool] = False
+
+    # Or else Python would iterate by indexing, and a batch would pass for a list.
+    __iter__: ClassVar[None] = None
+
     def __init_subclass__(cls, guarded: bool = True) -> None:
+        for name in guards.MAY_BE_OTHER & inspect.get_annotations(cls).keys() - vars(cls).keys():
+            setattr(cls, name, dataclasses.field())  # whose default is not the method
         super().__init_subclass__()
         if guarded:
             guards.install(cls)
@@ -78,6 +91,25 @@ class Distribution(Parametrised):
         return self._map_parameters(
             lambda array, ndim: jnp.broadcast_to(array, shape + array.shape[array.ndim - ndim :])
         )
+
+    def __getitem__(self, index: Any) -> Self:
+        """The batch elements that NumPy's indexing picks from an array of shape `batch_shape`.
+
+        An index out of range is an `IndexError`. If it is traced, it gives NaN parameters.
+
+        >>> d = jp.Normal([0, 1, 2], 5)
+        >>> print(d[1:].mean(), d[:, None].batch_shape)
+        [1. 2.] (3, 1)
+        """
+        return indexing.take(self, index)
+
+    def reshape(self, batch_shape: Any) -> Self:
+        """The same batch elements in another shape, in row-major order. One size may be -1.
+
+        >>> jp.Dirichlet(jnp.ones((2, 3, 4))).reshape((-1,)).batch_shape
+        (6,)
+        """
+        return indexing.reshape(self, batch_shape)
 
     def log_prob(self, x: Any) -> Array:
         """The log density at x, or the log mass. Outside the support it is -inf, with gradient 0.
@@ -191,6 +223,27 @@ class Distribution(Parametrised):
         [9. 9.]
         """
         raise self._lacks("variance")
+
+    def stddev(self) -> Array:
+        """The square root of `variance`, of shape `batch_shape + event_shape`.
+
+        >>> print(jp.Poisson([4, 9]).stddev())
+        [2. 3.]
+        """
+        return safe.sqrt(self.variance())
+
+    def median(self) -> Array:
+        """Each element's `icdf(0.5)`, as a float, of shape `batch_shape + event_shape`.
+
+        >>> print(jp.LogNormal(0, [1, 2]).median())
+        [1. 1.]
+        """
+        if self._is_symmetric:
+            return self.mode()
+        try:
+            return self.icdf(0.5)
+        except NotImplementedError:
+            raise self._lacks("median") from None
 
     def mode(self) -> Array:
         """A point of highest density, of shape `batch_shape + event_shape`.
@@ -319,7 +372,7 @@ guards.install(Distribution)
 
 def require_distribution(value: Any, name: str) -> None:
     """Refuse anything but a distribution over arrays."""
-    if not (isinstance(value, Distribution) and isinstance(value.event_shape, tuple)):
+    if not (isinstance(value, Distribution) and value._is_over_arrays):
         raise TypeError(
             f"{name} must be a distribution over arrays, such as jp.Normal(0, 1), but is"
             f" {value!r:.80}."

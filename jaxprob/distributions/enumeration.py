@@ -27,7 +27,7 @@ def outcomes_of(d: Distribution) -> Outcomes | None:
     """None unless the support is finite, and known before the program runs."""
     while isinstance(d, Independent):
         d = d.base
-    if not isinstance(d.event_shape, tuple) or not d.support.is_discrete or is_traced(d.support):
+    if not d._is_over_arrays or not d.support.is_discrete or is_traced(d.support):
         return None
     is_one_hot = d.support == constraints.one_hot
     low, high = (0, d.event_shape[-1] - 1) if is_one_hot else map(np.asarray, d.support._bounds())

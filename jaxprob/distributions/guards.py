@@ -31,10 +31,15 @@ from jaxprob.distributions.edges import Formula
 if TYPE_CHECKING:
     from jaxprob.distributions.distribution import Distribution
 
+# A released program's own family may use these names for a field, or anything else.
+MAY_BE_OTHER = frozenset({"median", "stddev"})
+
 
 def install(family: type) -> None:
     """Wrap each method of `family` that is still a bare formula, its mixins' included."""
     for name, guard in _GUARDS.items():
+        if name in MAY_BE_OTHER and not _is_statistic(getattr(family, name, None)):
+            continue
         formula = getattr(family, name)
         if "_guards" not in vars(formula):
             method = functools.wraps(formula)(lenient_inside(guard(formula)))
@@ -42,6 +47,10 @@ def install(family: type) -> None:
             setattr(family, name, method)
     if isinstance(support := vars(family).get("support"), property) and support.fget is not None:
         setattr(family, "support", support.getter(lenient(support.fget)))  # noqa: B010
+
+
+def _is_statistic(member: object) -> bool:
+    return inspect.isfunction(member) and len(inspect.signature(member).parameters) == 1
 
 
 def _of_points(evaluate: Callable[..., Array], *extra: Any) -> Callable[[Formula], Formula]:
@@ -136,6 +145,8 @@ _GUARDS: dict[str, Callable[[Formula], Formula]] = {
     "sample_and_log_prob": _of_key,
     "mean": _of_nothing,
     "variance": _of_nothing,
+    "stddev": _of_nothing,
+    "median": _of_nothing,
     "mode": _of_nothing,
     "entropy": functools.partial(_of_nothing, per_element=False),
 }

@@ -38,6 +38,9 @@ class SpecialCase(Distribution):
     def variance(self) -> Array:
         return self._general.variance()
 
+    def stddev(self) -> Array:
+        return self._general.stddev()
+
     def mode(self) -> Array:
         return self._general.mode()
 

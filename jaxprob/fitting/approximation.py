@@ -25,13 +25,15 @@ class Approximation(Judged[PyTree], Distribution, guarded=False):
 
     Attributes:
         guide: A Gaussian over the unconstrained unknowns, flattened in the order of their names,
-            or else the fitted guide of your own.
+            or a flow over them, or else the fitted guide of your own.
         converged: Whether the fit came to rest. `warnings` says what is wrong, if anything is.
     """
 
     guide: Any
     converged: Array
     _target: Target
+
+    _is_over_arrays = False
 
     __setstate__ = moved.restore
 
@@ -89,6 +91,14 @@ class Approximation(Judged[PyTree], Distribution, guarded=False):
         self._require_unconstrained("variance")
         return self._target.unflatten(self._gaussian.variance())
 
+    def stddev(self) -> Any:
+        self._require_unconstrained("stddev")
+        return self.scale
+
+    def median(self) -> Any:
+        self._require_unconstrained("median")
+        return self.loc
+
     def __repr__(self) -> str:
         return self._brief()
 
@@ -108,7 +118,10 @@ class Approximation(Judged[PyTree], Distribution, guarded=False):
     @property
     def _gaussian(self) -> Distribution:
         if not isinstance(self.guide, Independent | MultivariateNormal | LowRankMultivariateNormal):
-            raise NotImplementedError("A guide of your own has no loc or scale. Read its params.")
+            raise NotImplementedError(
+                "Only a Gaussian guide has a loc, a scale and moments. Average draws from sample,"
+                " or read the params of a guide of your own."
+            )
         return self.guide
 
     def _require_unconstrained(self, statistic: str) -> None:

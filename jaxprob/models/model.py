@@ -131,6 +131,8 @@ class Model(Tabular, Distribution, guarded=False):
     observed: dict[str, Observation]
     _rules: dict[str, Rule] = dataclasses.field(default_factory=dict)  # by site
 
+    _is_over_arrays = False
+
     @property
     def batch_shape(self) -> Shape:
         return ()

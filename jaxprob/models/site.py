@@ -17,6 +17,7 @@ from jaxprob.models.arguments import is_number_list
 from jaxprob.models.protocol import Chooser, Given, Request, Rule
 from jaxprob.models.scanning import Stacker, scan_length
 from jaxprob.models.trace import Dims, Entry, Factor, Record, Variable
+from jaxprob.models.tree_sites import declare_each, is_tree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,14 +32,15 @@ class Site:
     _steps: tuple[Array, ...] = ()
     _jax_state: object = dataclasses.field(default_factory=get_opaque_trace_state)
 
-    def __call__(
-        self, name: str, distribution: Distribution, *, shape: Any = (), dims: Any = ()
-    ) -> Array:
+    def __call__(self, name: str, distribution: Any, *, shape: Any = (), dims: Any = ()) -> Any:
         """Declare a random variable, and return its value.
 
         Its shape is `shape + batch_shape + event_shape`, and `dims` names those axes. An
-        observation may have more axes in front, for independent repeats.
+        observation may have more axes in front, for independent repeats. A pytree of
+        distributions declares a site "name.<path>" for each, and returns a pytree of their values.
         """
+        if is_tree(distribution):
+            return declare_each(name, distribution, lambda n, d: self(n, d, shape=shape, dims=dims))
         short, name = name, self._claim(name)
         require_distribution(distribution, f"The distribution of site {name!r}")
         shape = as_shape(shape, f"The shape of site {name!r}")

@@ -1,5 +1,7 @@
 """References for the families that SciPy lacks, or gives in another form."""
 
+import types
+
 import numpy as np
 from scipy import integrate, linalg, optimize, special, stats
 
@@ -137,6 +139,18 @@ def relaxed_one_hot(temperature, weights):
         return np.stack([first, 1 - first], 1)
 
     return Vectors(lambda x: marginals[0].logpdf(x[:, 0]), rvs, None, marginals)
+
+
+def exp_relaxed(temperature, weights):
+    """Of two classes, whose difference is logistic."""
+    gap = stats.logistic(np.log(weights[0] / weights[1]) / temperature, 1 / temperature)
+
+    def rvs(size, random_state):
+        return special.log_expit(gap.rvs(size, random_state)[:, None] * [1, -1])
+
+    # The first element may round to 0, and the second has the same information.
+    second = types.SimpleNamespace(cdf=lambda y: gap.sf(np.log(-np.expm1(y)) - y))
+    return Vectors(lambda y: gap.logpdf(y[:, 0] - y[:, 1]), rvs, None, [None, second])
 
 
 class VonMises:

@@ -58,7 +58,7 @@ def families():
     """Every public one."""
     public = (getattr(jp, name) for name in jp.__all__)
     classes = {f for f in public if isinstance(f, type) and issubclass(f, jp.Distribution)}
-    return classes - {jp.Approximation, jp.Distribution, jp.Model}
+    return classes - {jp.Approximation, jp.Distribution, jp.Joint, jp.Model}
 
 
 LOC, SCALE = {"loc": [-0.5, 2.0]}, {"scale": [0.7, 3.0]}
@@ -91,6 +91,9 @@ TABLE = {
         jp.Uniform, lambda a, b: stats.uniform(a, b - a), {"low": [-1.0, 2.0], "high": [0.5, 9.0]}
     ),
     "Poisson": Row(jp.Poisson, stats.poisson, {"rate": [0.8, 37.5]}),
+    "Poisson-log_rate": Row(
+        jp.Poisson, lambda t: stats.poisson(np.exp(t)), {"log_rate": [-0.3, 3.5]}
+    ),
     "Bernoulli-probs": Row(jp.Bernoulli, stats.bernoulli, {"probs": [0.2, 0.7]}),
     "Bernoulli-logits": Row(
         jp.Bernoulli, lambda t: stats.bernoulli(special.expit(t)), {"logits": [0.0, -1.5]}
@@ -227,6 +230,12 @@ TABLE = {
         jp.RelaxedOneHotCategorical,
         ref.relaxed_one_hot,
         {"temperature": [0.9, 2.0], "probs": [[1.0, 3.0], [0.8, 0.2]]},
+        lacks=STATISTICS,
+    ),
+    "ExpRelaxedCategorical": Row(
+        jp.ExpRelaxedCategorical,
+        ref.exp_relaxed,
+        {"temperature": [0.05, 2.0], "probs": [[1.0, 3.0], [0.8, 0.2]]},
         lacks=STATISTICS,
     ),
     "LowRankMultivariateNormal": Row(

@@ -30,6 +30,7 @@ def examples():
     coin = jp.Categorical(probs=[1, 1])
     found = {
         "Flat": jp.Flat(),
+        "Joint": jp.Joint([jp.Normal()]),
         "Delta": jp.Delta(0),
         "Censored": jp.Censored(jp.Normal(), 0),
         "ZeroInflated": jp.ZeroInflated(jp.Poisson(1), gate=0.5),

@@ -86,6 +86,7 @@ OTHERS = [
     "ContinuousBernoulli",
     "RelaxedBernoulli",
     "RelaxedOneHotCategorical",
+    "ExpRelaxedCategorical",
     "Geometric",
     "NegativeBinomial",
     "BetaBinomial",

@@ -72,7 +72,8 @@ def breaks(released, current):
         if name not in current:
             yield f"{name} is gone"
             continue
-        new = current[name]
+        # An argument that was required may gain a default.
+        new = [bare if (bare := a.partition("=")[0]) in old else a for a in current[name]]
         by_position = [argument for argument in old if not argument.startswith("*")]
         if new[: len(by_position)] != by_position or not set(old) <= set(new):
             yield f"{name} took {old}, and takes {new}"

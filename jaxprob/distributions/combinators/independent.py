@@ -56,6 +56,12 @@ class Independent(Distribution):
     def variance(self) -> Array:
         return self.base.variance()
 
+    def stddev(self) -> Array:
+        return self.base.stddev()
+
+    def median(self) -> Array:
+        return self.base.median()
+
     def mode(self) -> Array:
         return self.base.mode()
 

@@ -104,6 +104,14 @@ class Transformed(Distribution):
         _, linear = jax.linearize(forward, jnp.zeros_like(spread))
         return linear(jnp.ones_like(spread)) * linear(spread)
 
+    def median(self) -> Array:
+        if self.event_shape == ():
+            return self.icdf(0.5)
+        # Where a cdf may stall or jump, a falling map would give the other end of the median.
+        if self._is_piecewise or not (self.bijector._is_affine or self.bijector.event_ndim == 0):
+            raise self._lacks("median")
+        return self.bijector.forward(self.base.median())
+
     def mode(self) -> Array:
         return self._affine("mode").forward(self.base.mode())
 

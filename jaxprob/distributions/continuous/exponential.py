@@ -51,6 +51,9 @@ class Exponential(Distribution):
     def variance(self) -> Array:
         return self.rate**-2
 
+    def stddev(self) -> Array:
+        return 1 / self.rate
+
     def mode(self) -> Array:
         return jnp.zeros_like(self.rate)
 

@@ -45,6 +45,9 @@ class Gamma(WithLogTail, Distribution):
     def variance(self) -> Array:
         return self.concentration / self.rate**2
 
+    def stddev(self) -> Array:
+        return jnp.sqrt(self.concentration) / self.rate
+
     def mode(self) -> Array:
         return jnp.maximum(self.concentration - 1, 0) / self.rate
 

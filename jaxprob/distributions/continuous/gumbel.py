@@ -37,6 +37,9 @@ class Gumbel(ByHazard):
     def variance(self) -> Array:
         return (math.pi * self.scale) ** 2 / 6
 
+    def stddev(self) -> Array:
+        return math.pi / math.sqrt(6) * self.scale
+
     def mode(self) -> Array:
         return self.loc
 

@@ -52,6 +52,9 @@ class HalfNormal(Distribution):
     def variance(self) -> Array:
         return self.scale**2 * (1 - 2 / math.pi)
 
+    def stddev(self) -> Array:
+        return self.scale * math.sqrt(1 - 2 / math.pi)
+
     def mode(self) -> Array:
         return jnp.zeros_like(self.scale)
 

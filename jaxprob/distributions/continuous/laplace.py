@@ -43,6 +43,9 @@ class Laplace(WithLogTail, Distribution):
         left, right = self._scales()
         return left**2 + right**2
 
+    def stddev(self) -> Array:
+        return jnp.hypot(*self._scales())
+
     def mode(self) -> Array:
         return self.loc
 

@@ -52,6 +52,9 @@ class LogNormal(Distribution):
     def variance(self) -> Array:
         return jnp.expm1(self.scale**2) * jnp.exp(2 * self.loc + self.scale**2)
 
+    def stddev(self) -> Array:
+        return jnp.sqrt(-jnp.expm1(-(self.scale**2))) * jnp.exp(self.loc + self.scale**2)
+
     def mode(self) -> Array:
         return jnp.exp(self.loc - self.scale**2)
 

@@ -49,6 +49,9 @@ class Logistic(WithLogTail, Distribution):
     def variance(self) -> Array:
         return (math.pi * self.scale) ** 2 / 3
 
+    def stddev(self) -> Array:
+        return math.pi / math.sqrt(3) * self.scale
+
     def mode(self) -> Array:
         return self.loc
 

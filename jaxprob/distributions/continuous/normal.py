@@ -51,6 +51,9 @@ class Normal(Distribution):
     def variance(self) -> Array:
         return self.scale**2
 
+    def stddev(self) -> Array:
+        return self.scale
+
     def mode(self) -> Array:
         return self.loc
 

@@ -54,6 +54,9 @@ class Uniform(Distribution):
     def variance(self) -> Array:
         return self._width**2 / 12
 
+    def stddev(self) -> Array:
+        return self._width / 12**0.5
+
     def mode(self) -> Array:
         """NaN, since no point is likelier than another."""
         return jnp.nan * self.low

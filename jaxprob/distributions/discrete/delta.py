@@ -57,6 +57,9 @@ class Delta(Distribution):
     def variance(self) -> Array:
         return jnp.zeros_like(self.v)
 
+    def median(self) -> Array:
+        return self.v
+
     def mode(self) -> Array:
         return self.v
 

@@ -30,7 +30,6 @@ from jaxprob.special.gamma_ratios import (
 )
 from jaxprob.special.kernels import deviance, log_dirichlet
 from jaxprob.special.logs import (
-    log,
     log_ratio,
 )
 from jaxprob.special.quotients import expm1_remainder
@@ -87,9 +86,13 @@ def _binomial(p: Any, q: Any) -> Array:
     return jnp.where(p.total_count == q.total_count, p.total_count * _bernoulli(p, q), unlike)
 
 
-def _categorical(p: Any, q: Any) -> Array:
+def require_same_classes(p: Any, q: Any) -> None:
     if p._num_classes != q._num_classes:
         raise ValueError(f"p has {p._num_classes} classes, but q has {q._num_classes}.")
+
+
+def _categorical(p: Any, q: Any) -> Array:
+    require_same_classes(p, q)
     return _of_outcome(p.probs, q.probs, p.logits, q.logits).sum(-1)
 
 
@@ -114,7 +117,7 @@ def _gamma(p: Any, q: Any) -> Array:
     return shapes + deviance(b, matched - b, jnp.log(matched))
 
 
-_ONE_HOT: tuple[type, ...] = OneHotCategorical, OneHotCategoricalStraightThrough
+ONE_HOT: tuple[type, ...] = OneHotCategorical, OneHotCategoricalStraightThrough
 
 RULES: Mapping[tuple[type, type], Callable[[Any, Any], Array]] = MappingProxyType(
     {
@@ -133,8 +136,8 @@ RULES: Mapping[tuple[type, type], Callable[[Any, Any], Array]] = MappingProxyTyp
             Laplace: _laplace,
             LogNormal: _normal,
             Normal: _normal,
-            Poisson: lambda p, q: deviance(p.rate, q.rate - p.rate, log(q.rate)),
+            Poisson: lambda p, q: deviance(p.rate, q.rate - p.rate, q.log_rate),
         }.items()
     }
-    | {(p, q): _categorical for p in _ONE_HOT for q in _ONE_HOT}
+    | {(p, q): _categorical for p in ONE_HOT for q in ONE_HOT}
 )

@@ -181,6 +181,10 @@ def _pareto(p: Any, q: Pareto) -> Array:
 def _poisson(p: Any, q: Poisson) -> Array:
     if type(p) is not Bernoulli:
         raise NotImplementedError
+    if "log_rate" in q._given():
+        return (
+            jnp.where((p.probs == 0) & (q.log_rate == -jnp.inf), 0, p.probs * q.log_rate) - q.rate
+        )
     return xlogy(p.probs, q.rate) - q.rate
 
 

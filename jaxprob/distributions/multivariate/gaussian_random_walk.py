@@ -28,6 +28,8 @@ class GaussianRandomWalk(Distribution):
     num_steps: int = 1
     support = constraints.real
 
+    _is_symmetric = True
+
     @property
     def event_shape(self) -> Shape:
         return (self.num_steps,)

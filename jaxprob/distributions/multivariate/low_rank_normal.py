@@ -76,6 +76,7 @@ class LowRankMultivariateNormal(Distribution):
     support = constraints.real
 
     _by_element = ("loc",)
+    _is_symmetric = True
     _may_be_scalar = ("loc", "cov_diag")
 
     @property

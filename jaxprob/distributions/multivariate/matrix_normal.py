@@ -32,6 +32,7 @@ class MatrixNormal(Distribution):
     support = constraints.real
 
     _by_element = ("loc",)
+    _is_symmetric = True
     _may_be_scalar = ("loc",)
 
     @property

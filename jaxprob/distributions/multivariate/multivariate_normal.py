@@ -29,6 +29,7 @@ class MultivariateNormal(WithCovariance):
     support = constraints.real
 
     _by_element = ("loc",)
+    _is_symmetric = True
     _may_be_scalar = ("loc",)
 
     @property

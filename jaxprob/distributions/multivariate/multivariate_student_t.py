@@ -37,6 +37,7 @@ class MultivariateStudentT(Distribution):
     support = constraints.real
 
     _by_element = ("loc",)
+    _is_symmetric = True
     _may_be_scalar = ("loc",)
 
     @property

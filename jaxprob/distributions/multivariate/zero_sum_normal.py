@@ -31,6 +31,8 @@ class ZeroSumNormal(Distribution):
     scale: Parameter = parameter(constraints.positive)
     event_shape: Any = static(default=None)
 
+    _is_symmetric = True
+
     def __post_init__(self) -> None:
         vars(self)["event_shape"] = as_shape(self.event_shape, "ZeroSumNormal's event_shape")
         if min(self.event_shape, default=0) < 2:

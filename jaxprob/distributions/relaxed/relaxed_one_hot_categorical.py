@@ -12,7 +12,7 @@ from jaxprob.bijectors._vectors import ToSimplex
 from jaxprob.core.arrays import Shape
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.chances import WithClasses
-from jaxprob.random import variates
+from jaxprob.distributions.relaxed.exp_relaxed_categorical import ExpRelaxedCategorical
 
 
 class RelaxedOneHotCategorical(WithClasses):
@@ -20,6 +20,8 @@ class RelaxedOneHotCategorical(WithClasses):
 
     It tends to `OneHotCategorical` as the temperature falls. Give exactly one of `probs` and
     `logits`, of shape `(..., n)`. Maddison, Mnih and Teh (2017); Jang, Gu and Poole (2017).
+    Below a temperature of about 0.2, a draw's small elements can underflow in float32, and their
+    density is lost with them. `ExpRelaxedCategorical` is the same draw in log space.
 
     >>> jp.RelaxedOneHotCategorical(temperature=0.5, probs=[1, 3]).sample(jax.random.key(0)).shape
     (2,)
@@ -39,12 +41,15 @@ class RelaxedOneHotCategorical(WithClasses):
         return self.sample_and_log_prob(key, shape)[0]
 
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Array, Array]:
-        scores = self.logits - variates.log_exponential(key, self._draw_shape(shape), self._dtype)
-        log_x = jax.nn.log_softmax(scores / self.temperature[..., None])
+        log_x = self._of_logs.sample(key, shape)
         return jnp.exp(log_x), self._log_prob_of_logs(log_x)
 
     def entropy(self) -> Array:
         raise self._lacks("entropy")
+
+    @property
+    def _of_logs(self) -> ExpRelaxedCategorical:
+        return ExpRelaxedCategorical._unchecked(**vars(self))
 
     def _log_prob_of_unconstrained(self, z: Array) -> Array:
         return self._log_prob_of_logs(ToSimplex().log_forward(z))

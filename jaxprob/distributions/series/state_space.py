@@ -58,6 +58,8 @@ class LinearGaussianSSM(Series):
     noise_matrix: Parameter = parameter(constraints.real, event_ndim=2, default=None)
     _observes_scalars: bool = False
 
+    _is_symmetric = True
+
     def __post_init__(self) -> None:
         fields = vars(self)
         fields["length"] = as_count(self.length, "LinearGaussianSSM's length")

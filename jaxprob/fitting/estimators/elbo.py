@@ -8,7 +8,9 @@ from jax import Array
 
 from jaxprob.core.inputs import as_count, as_key
 from jaxprob.core.strictness import lenient
+from jaxprob.distributions.combinators.joint import Joint, without_joints
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.distributions.surrogates import weighted_mean
 from jaxprob.fitting.estimators import surrogates
 from jaxprob.targets.adapters import as_model
 from jaxprob.targets.target import Sites, Target
@@ -40,6 +42,7 @@ def negative_elbo(target: Any, guide: Any, key: Any, *, num_samples: int = 1) ->
 
 def as_guide(target: Target, guide: Any) -> Distribution:
     """A distribution over dicts, whose sites are checked against the target's."""
+    guide = without_joints(guide) if isinstance(guide, Joint) else guide
     is_over_dicts = isinstance(guide, Distribution) and isinstance(guide.event_shape, dict)
     guide = guide if is_over_dicts else as_model(guide)[0]
     wanted = target.outline().shapes("unknown")
@@ -67,4 +70,4 @@ def estimate_elbo(
         return log_joint(values) - fixed.log_prob(values), log_prob
 
     log_weights, log_probs = map_at_once(one, jax.random.split(key, count), count)
-    return surrogates.weighted_mean(log_weights, log_probs), log_weights
+    return weighted_mean(log_weights, log_probs), log_weights

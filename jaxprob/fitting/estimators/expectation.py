@@ -11,8 +11,10 @@ from jax import Array
 from jaxprob.core.arrays import is_float
 from jaxprob.core.inputs import as_count, as_key
 from jaxprob.core.strictness import lenient
+from jaxprob.distributions.combinators.joint import without_joints
 from jaxprob.distributions.enumeration import Outcomes, outcomes_of
-from jaxprob.distributions.trees import flatten_distributions
+from jaxprob.distributions.surrogates import weighted_mean
+from jaxprob.distributions.trees import Layout
 from jaxprob.fitting.estimators import surrogates
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
@@ -52,10 +54,11 @@ def expectation(
         raise ValueError(f"estimator must be one of {get_args(Estimator)}, but is {estimator!r}.")
     if not callable(f):
         raise TypeError(f"f must be a function of one draw, but is {f!r:.80}.")
-    parts, structure = flatten_distributions(d)
+    layout = Layout.of(without_joints(d))
+    parts = layout.parts
 
     def evaluate(draws: Any) -> Any:
-        values = jax.tree.map(jnp.asarray, f(structure.unflatten(draws)))
+        values = jax.tree.map(jnp.asarray, f(layout.fill(draws)))
         return jax.tree.map(lambda x: x if is_float(x) else x.astype(float), values)
 
     if estimator in ("auto", "exact"):
@@ -80,7 +83,7 @@ def expectation(
 
     def by_sampling(key: Array) -> Any:
         values, log_probs = jax.vmap(one)(jax.random.split(key, num_samples))
-        return jax.tree.map(lambda x: surrogates.weighted_mean(x, log_probs), values)
+        return jax.tree.map(lambda x: weighted_mean(x, log_probs), values)
 
     return call_traced(by_sampling, key)
 

@@ -15,7 +15,7 @@ from jaxprob.core.arrays import PyTree, is_float
 from jaxprob.core.inputs import as_float, as_names
 from jaxprob.core.parameters import Parametrised
 from jaxprob.core.strictness import lenient
-from jaxprob.distributions.trees import flatten_distributions
+from jaxprob.distributions.trees import Layout
 from jaxprob.models.arguments import is_within, path_name
 
 T = TypeVar("T")
@@ -85,7 +85,7 @@ def unconstrain(value: Array, constraint: Constraint) -> Array:
 
 def map_free(tree: T, change: Change) -> T:
     """Change each parameter that can be fitted, in order: its set may depend on earlier ones."""
-    flatten_distributions(tree)
+    Layout.of(tree)
     return _map_parts(tree, change, "")
 
 
