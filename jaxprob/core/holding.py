@@ -16,7 +16,7 @@ class _Constant:
     """A static leaf. It compares by `identity`, so that 1 is not True, and an array by value."""
 
     position: int
-    identity: Hashable
+    identity: tuple[type, Hashable]
     value: Any = dataclasses.field(compare=False)
 
 

@@ -148,7 +148,6 @@ def exp_relaxed(temperature, weights):
     def rvs(size, random_state):
         return special.log_expit(gap.rvs(size, random_state)[:, None] * [1, -1])
 
-    # The first element may round to 0, and the second has the same information.
     second = types.SimpleNamespace(cdf=lambda y: gap.sf(np.log(-np.expm1(y)) - y))
     return Vectors(lambda y: gap.logpdf(y[:, 0] - y[:, 1]), rvs, None, [None, second])
 

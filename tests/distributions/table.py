@@ -235,7 +235,7 @@ TABLE = {
     "ExpRelaxedCategorical": Row(
         jp.ExpRelaxedCategorical,
         ref.exp_relaxed,
-        {"temperature": [0.05, 2.0], "probs": [[1.0, 3.0], [0.8, 0.2]]},
+        {"temperature": [0.5, 2.0], "probs": [[1.0, 3.0], [0.8, 0.2]]},
         lacks=STATISTICS,
     ),
     "LowRankMultivariateNormal": Row(

@@ -143,11 +143,8 @@ def _guarded(shape: Shape, question: _Question, p: Distribution, q: Distribution
 
 def _answer(question: _Question, p: Distribution, q: Distribution) -> Array:
     """By the first rule that applies."""
-    if question.is_cross:
-        rules = [crossed.directly, functools.partial(_through_combinators, question), _by_entropy]
-    else:
-        rules = [_by_their_own, functools.partial(_through_combinators, question), _by_table]
-    for rule in rules:
+    first, last = (crossed.directly, _by_entropy) if question.is_cross else (_by_own, _by_table)
+    for rule in first, lambda p, q: _through_combinators(question, p, q), last:
         try:
             result = rule(p, q)
         except NotImplementedError:
@@ -162,7 +159,7 @@ def _answer(question: _Question, p: Distribution, q: Distribution) -> Array:
     return question.estimate(p, q)
 
 
-def _by_their_own(p: Distribution, q: Distribution) -> Any:
+def _by_own(p: Distribution, q: Distribution) -> Any:
     result = p.kl_to(q)
     return q.kl_from(p) if result is NotImplemented else result
 
