@@ -82,9 +82,11 @@ from jaxprob.fitting.likelihood.parameters import from_unconstrained, to_unconst
 from jaxprob.fitting.modes import Mode, laplace, optimize
 from jaxprob.fitting.variational.vi import vi
 from jaxprob.models.condition import condition
+from jaxprob.models.do import do
+from jaxprob.models.groups import groups
 from jaxprob.models.model import Model, model
-from jaxprob.models.observations import censored, impute, missing
-from jaxprob.models.predict import log_likelihood, predict
+from jaxprob.models.observations import between, censored, impute, missing
+from jaxprob.models.predict import log_likelihood, predict, prior_predictive
 from jaxprob.models.site import Site
 from jaxprob.sampling.run import Run, load
 from jaxprob.sampling.samplers import hmc, nuts
@@ -169,6 +171,7 @@ __all__ = [
     "Wishart",
     "ZeroInflated",
     "ZeroSumNormal",
+    "between",
     "bijectors",
     "censored",
     "condition",
@@ -176,9 +179,11 @@ __all__ = [
     "cross_entropy",
     "debug",
     "diagnostics",
+    "do",
     "expectation",
     "fit",
     "from_unconstrained",
+    "groups",
     "hmc",
     "impute",
     "kl_divergence",
@@ -195,6 +200,7 @@ __all__ = [
     "parameter",
     "potential",
     "predict",
+    "prior_predictive",
     "safe",
     "sample",
     "to_unconstrained",

@@ -1,5 +1,6 @@
 """Lists and the columns of pandas and polars as NumPy arrays, with neither library imported."""
 
+import datetime
 import decimal
 import numbers
 from typing import Any
@@ -11,9 +12,12 @@ def to_numpy(value: Any, name: str) -> np.ndarray:
     """With any kind of gap as NaN, and categories as their codes."""
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
-    if (codes := _codes(value)) is not None:
+    if (codes := codes_of(value)) is not None:
         return np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes
-    if type(getattr(value, "dtype", None)).__name__ in ("Int128", "UInt128"):
+    kind = type(getattr(value, "dtype", None)).__name__
+    if kind in ("String", "StringDtype"):  # copying them out only to refuse them is slow
+        raise not_numbers(value, name)
+    if kind in ("Int128", "UInt128"):
         value = value.cast(float)  # NumPy has no such type, and polars would panic
     try:
         array = np.asarray(value)
@@ -23,6 +27,8 @@ def to_numpy(value: Any, name: str) -> np.ndarray:
         raise not_numbers(value, name)
     if array.dtype != object:
         return array
+    if any(isinstance(item, str | datetime.date) for item in array.flat[:100]):
+        raise not_numbers(value, name)
     items = [np.nan if item is None or repr(item) == "<NA>" else item for item in array.flat]
     if not all(isinstance(item, numbers.Real | np.bool_ | decimal.Decimal) for item in items):
         raise not_numbers(value, name)
@@ -38,17 +44,7 @@ def not_numbers(value: Any, name: str) -> TypeError:
     return TypeError(f"{name} must be a real number or an array of them, but is {value!r:.80}.")
 
 
-def count_categories(value: Any) -> int | None:
-    """How many codes a categorical column has, used or not."""
-    match type(getattr(value, "dtype", None)).__name__:
-        case "CategoricalDtype" | "Enum":
-            return len(value.dtype.categories)
-        case "Categorical":
-            return value.drop_nulls().n_unique()
-    return None
-
-
-def _codes(value: Any) -> np.ndarray | None:
+def codes_of(value: Any) -> np.ndarray | None:
     """Those of a categorical column, with -1 at its gaps."""
     match type(getattr(value, "dtype", None)).__name__:
         case "CategoricalDtype":  # pandas

@@ -27,6 +27,14 @@ from jaxprob.core.arrays import (
 )
 
 
+class NeedsValues(TypeError):
+    """`subject` is traced, where more than its shape is needed. A model's caller can supply it."""
+
+    def __init__(self, message: str, subject: object = None, detail: Any = None) -> None:
+        super().__init__(message)
+        self.subject, self.detail = subject, detail
+
+
 def unwrap(value: Any) -> Any:
     """The array in a wrapper that has `__jax_array__`, as Flax's parameters do."""
     is_wrapper = not isinstance(value, jax.Array) and hasattr(type(value), "__jax_array__")

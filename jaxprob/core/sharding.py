@@ -28,7 +28,8 @@ def with_automatic_axes(tree: T) -> T:
         parts = [shard.data for shard in x.addressable_shards]
         return jax.make_array_from_single_device_arrays(x.shape, sharding, parts)
 
-    return jax.tree.map(convert, tree)
+    # A tree that is rebuilt loses what is no part of it, such as a column's categories.
+    return jax.tree.map(convert, tree) if any(map(is_sharded, jax.tree.leaves(tree))) else tree
 
 
 @contextlib.contextmanager

@@ -1,7 +1,8 @@
 """Arbitrary Python values as a pytree: arrays and floats are leaves, and the rest is static."""
 
+import functools
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
 import jax
@@ -9,12 +10,28 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.core import columns
-from jaxprob.core.arrays import gathered, has_gaps
+from jaxprob.core.arrays import PyTree, gathered, has_gaps
 from jaxprob.core.inputs import as_data
+from jaxprob.core.labels import Labels, categories_of, union
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.models.digits import warn_if_rounded
-from jaxprob.models.frame import Frame, is_frame
+from jaxprob.models.frame import Columns, Frame, is_frame
+from jaxprob.models.groups import Groups, recoded
+
+
+class Frozen:
+    """An array that is static, since its values decide shapes."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        array.flags.writeable = False
+        self._contents = array.shape, tuple(array.ravel().tolist())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frozen) and self._contents == other._contents
+
+    def __hash__(self) -> int:
+        return hash(self.array.shape)
 
 
 class Arguments(Pytree):
@@ -23,30 +40,37 @@ class Arguments(Pytree):
     others: tuple[tuple[int, type, Any], ...] = static()  # position, type (1 == True), value
     structure: jax.tree_util.PyTreeDef = static()
 
-    # How many categories each categorical array has, by name. It serves a check of concrete data,
-    # and is no part of the pytree, where another number would cause a compilation.
-    categories: ClassVar[Mapping[str, int]] = {}
+    # What the codes of each categorical array stand for, by name. They serve concrete data, and are
+    # no part of the pytree, where other ones would cause a compilation. A tree that JAX has rebuilt
+    # has None.
+    categories: ClassVar[Mapping[str, Labels] | None] = None
 
     @classmethod
-    def of(cls, values: dict[str, Any]) -> "Arguments":
-        counts: dict[str, int | None] = {}
+    def of(cls, values: dict[str, Any], frozen: Collection[str] = ()) -> "Arguments":
+        """`frozen` names the arrays that are to be static."""
+        categories: dict[str, Labels] = {}
 
         def convert_frame(path: jax.tree_util.KeyPath, value: Any) -> Any:
             name = path_name(path)
-            if not is_frame(value):
-                counts[name] = columns.count_categories(value)
-                return value
-            frame = Frame.of(value, name)
-            counts.update({f"{name}.{c}": columns.count_categories(value[c]) for c in frame})
-            return frame
+            value = Frame.of(value, name) if is_frame(value) else value
+            if isinstance(value, Frame | Columns):
+                categories.update({f"{name}.{c}": own for c, own in value._categories.items()})
+            elif (own := categories_of(value)) is not None:
+                categories[name] = own
+            return value
 
-        values = jax.tree.map_with_path(convert_frame, values, is_leaf=is_number_list)
+        def is_whole(node: object) -> bool:
+            return isinstance(node, Frame | Columns) or is_number_list(node)
+
+        values = jax.tree.map_with_path(convert_frame, values, is_leaf=is_whole)
         located, structure = jax.tree.flatten_with_path(values, is_leaf=is_number_list)
         arrays, names, others = [], [], []
         for position, (path, value) in enumerate(located):
             name = path_name(path)
             if isinstance(value, np.integer | np.bool_):
                 value = value.item()  # such as `groups.max() + 1`, which will be a shape
+            if name in frozen:
+                value = Frozen(np.array(value))
             if isinstance(value, float | list) or hasattr(type(value), "__array__"):
                 what = f"The argument {name!r}"
                 arrays.append(warn_if_rounded(value, as_data(value, what), what))
@@ -54,7 +78,61 @@ class Arguments(Pytree):
             else:
                 others.append((position, type(value), _hashable(value, name)))
         arguments = cls(tuple(arrays), tuple(names), tuple(others), structure)
-        return arguments._with(categories={name: n for name, n in counts.items() if n is not None})
+        return arguments._with(categories=categories)
+
+    def labels_by_grouping(self) -> dict[str, Labels]:
+        return {found.name: found.labels for _, found in self._groupings()}
+
+    def count_groups(self, groupings: Collection[str]) -> dict[str, int]:
+        """For each array of codes of these groupings, by its name."""
+        return {self.names[i]: len(x) for i, x in self._groupings() if x.name in groupings}
+
+    def codes_of(self, grouping: str) -> list[Array]:
+        return [self.arrays[place] for place, found in self._groupings() if found.name == grouping]
+
+    def with_shared_labels(self) -> "Arguments":
+        """Codes from two tables index the same sites, so they must mean the same."""
+        each: dict[str, list[Labels]] = {}
+        for _, found in self._groupings():
+            each.setdefault(found.name, []).append(found.labels)
+        several = {name: lists for name, lists in each.items() if len(set(lists)) > 1}
+        return self.relabelled({n: functools.reduce(union, lists) for n, lists in several.items()})
+
+    def relabelled(self, labels: Mapping[str, Labels]) -> "Arguments":
+        """With these labels, among which are its rows' own, for each grouping that is named."""
+        if not labels:
+            return self
+        arrays = list(self.arrays)
+
+        def relabel(node: Any) -> Any:
+            if not (isinstance(node, Groups) and node.name in labels):
+                return node
+            place = self._place_of(node)
+            arrays[place] = recoded(arrays[place], node.labels, labels[node.name])
+            return node._with(labels=labels[node.name])
+
+        structure = jax.tree.structure(jax.tree.map(relabel, self._positions(), is_leaf=_is_groups))
+        return self._with(arrays=tuple(arrays), structure=structure)
+
+    def with_categories(self, categories: Mapping[str, Labels]) -> "Arguments":
+        """With the codes of these arrays as they would be under other categories."""
+        own, pairs = self.categories or {}, zip(self.names, self.arrays, strict=True)
+        arrays = (recoded(x, own[n], categories[n]) if n in categories else x for n, x in pairs)
+        return self._with(arrays=tuple(arrays), categories={**own, **categories})
+
+    def _groupings(self) -> list[tuple[int, Groups]]:
+        """Each without its codes, after their place among the arrays."""
+        if not any(name.endswith("codes") for name in self.names):
+            return []
+        nodes = jax.tree.leaves(self._positions(), _is_groups)
+        return [(self._place_of(node), node) for node in nodes if isinstance(node, Groups)]
+
+    def _positions(self) -> dict[str, Any]:
+        return self.structure.unflatten(range(self.structure.num_leaves))
+
+    def _place_of(self, found: Groups) -> int:
+        position = int(found.codes)
+        return position - sum(other < position for other, _, _ in self.others)
 
     def whole_but_for_gaps(self) -> list[str]:
         pairs = zip(self.names, self.arrays, strict=True)
@@ -66,10 +144,14 @@ class Arguments(Pytree):
         return self._with(arrays=tuple(jnp.copy(x) if has_gaps(x) else x for x in self.arrays))
 
     def unpack(self) -> dict[str, Any]:
-        leaves = list(self.arrays)
+        leaves: list[PyTree] = list(self.arrays)
         for position, _, value in self.others:
-            leaves.insert(position, value)
+            leaves.insert(position, value.array if isinstance(value, Frozen) else value)
         return self.structure.unflatten(leaves)
+
+
+def _is_groups(node: object) -> bool:
+    return isinstance(node, Groups)
 
 
 def path_name(path: jax.tree_util.KeyPath) -> str:

@@ -1,19 +1,51 @@
-"""A pandas or polars frame as a model's argument."""
+"""A pandas or polars frame, or a dict of columns, as a model's argument."""
 
-from collections.abc import Hashable, Iterator
+import dataclasses
+import datetime
+import numbers
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxprob.core.arrays import PyTree, to_device
 from jaxprob.core.display import warn
 from jaxprob.core.inputs import as_data
+from jaxprob.core.labels import Labels, categories_of
 from jaxprob.models.digits import is_rounded, rounding_message
 
 
 class _Caution(str):
     """A fault that leaves a column readable."""
+
+
+@dataclasses.dataclass(frozen=True)
+class By:
+    """The key under which a table holds its groups by these columns."""
+
+    columns: tuple[Hashable, ...]
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self.columns))
+
+
+@dataclasses.dataclass(frozen=True)
+class Unreadable:
+    """In the place of a column that holds no numbers."""
+
+    reason: str
+
+
+def is_column(value: Any) -> bool:
+    """A list is judged by its start."""
+    if isinstance(value, list):
+        scalars = str | numbers.Number | np.generic | datetime.date | datetime.timedelta | None
+        return bool(value) and isinstance(value[0], scalars)
+    is_array = hasattr(type(value), "__array__") and not isinstance(value, jax.core.Tracer)
+    return is_array and len(getattr(value, "shape", ())) == 1
 
 
 def is_frame(value: Any) -> bool:
@@ -27,36 +59,47 @@ class Frame:
     It offers `frame["x"]`, `frame.x`, `len(frame)`, and `frame[["x", "z"]]` as a matrix.
     """
 
-    def __init__(self, faults: dict[Hashable, str | None], arrays: dict[Hashable, Array]) -> None:
-        self._faults, self._arrays = faults, arrays
+    def __init__(
+        self,
+        faults: dict[Hashable, str | None],
+        arrays: dict[Hashable, PyTree],
+        categories: Mapping[Hashable, Labels] = {},  # which are no part of the pytree
+    ) -> None:
+        self._faults, self._arrays, self._categories = faults, arrays, categories
 
     @classmethod
     def of(cls, frame: Any, name: str) -> "Frame":
         faults: dict[Hashable, str | None] = dict.fromkeys(frame.columns)
         if len(faults) < len(frame.columns):
             raise ValueError(f"The columns of {name!r} must differ, but are {list(frame.columns)}.")
-        arrays = {}
+        arrays: dict[Hashable, PyTree] = {}
         for column in faults:
             what = f"The column {column!r} of {name!r}"
             try:
                 arrays[column] = as_data(frame[column], what)
             except (TypeError, ValueError):
-                faults[column] = (
-                    f"{what} must hold numbers, but has the type {frame[column].dtype}. Make labels"
-                    " categorical, and turn dates into days."
-                )
+                faults[column] = _not_numbers(what, frame[column])
             else:
                 if is_rounded(frame[column], arrays[column]):
                     faults[column] = _Caution(rounding_message(what))
-        return cls(faults, arrays)
+        categories = _categories_in({column: frame[column] for column in arrays})
+        if not arrays:  # so that it still knows its length
+            faults[By(())], arrays[By(())] = None, to_device(np.zeros((len(frame), 0), bool))
+        return cls(faults, arrays, categories)
+
+    def _grouped(self, by: By) -> PyTree:
+        return self._arrays.get(by)
+
+    def _with_grouping(self, by: By, groups: PyTree) -> "Frame":
+        return Frame(self._faults | {by: None}, self._arrays | {by: groups}, self._categories)
 
     @property
     def columns(self) -> list[Hashable]:
-        return list(self._faults)
+        return [column for column in self._faults if not isinstance(column, By)]
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self), len(self._faults)
+        return len(self), len(self.columns)
 
     def __getitem__(self, column: Any) -> Array:
         if isinstance(column, list):
@@ -83,7 +126,7 @@ class Frame:
         return len(next(iter(self._arrays.values())))
 
     def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._faults)
+        return iter(self.columns)
 
     def __jax_array__(self) -> Array:
         return self[self.columns]
@@ -99,3 +142,67 @@ class Frame:
     def tree_unflatten(cls, faults: Any, arrays: Any) -> "Frame":
         readable = (column for column, fault in faults if isinstance(fault, _Caution | None))
         return cls(dict(faults), dict(zip(readable, arrays, strict=True)))
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Columns(dict[Hashable, Any]):
+    """A dict of columns that a model groups. One that holds labels is an error only if read."""
+
+    def __init__(
+        self,
+        columns: Mapping[Hashable, Any],
+        groupings: Mapping[By, PyTree] = {},
+        categories: Mapping[Hashable, Labels] = {},
+    ) -> None:
+        super().__init__(columns)
+        self.groupings, self._categories = groupings, categories
+
+    @classmethod
+    def of(cls, table: dict[Hashable, Any], name: str) -> "Columns":
+        columns = {key: x for key, x in table.items() if is_column(x)}
+        rows, read = max(map(len, columns.values()), default=0), dict(table)
+        for key, column in columns.items():
+            what = f"The column {key!r} of {name!r}"
+            try:
+                read[key] = as_data(column, what)
+            except (TypeError, ValueError):
+                if len(column) == rows or not isinstance(column, list):
+                    read[key] = Unreadable(_not_numbers(what, column))
+            else:
+                if is_rounded(column, read[key]):
+                    read[key] = Unreadable(rounding_message(what))
+        return cls(read, {}, _categories_in(columns))
+
+    def __getitem__(self, key: Hashable) -> Any:
+        if isinstance(column := super().__getitem__(key), Unreadable):
+            raise TypeError(column.reason)
+        return column
+
+    def _grouped(self, by: By) -> PyTree:
+        return self.groupings.get(by)
+
+    def _with_grouping(self, by: By, groups: PyTree) -> "Columns":
+        return Columns(self, {**self.groupings, by: groups}, self._categories)
+
+    def tree_flatten_with_keys(self) -> tuple[Any, Hashable]:
+        parts = [*self.items(), *self.groupings.items()]
+        return [(jax.tree_util.DictKey(key), x) for key, x in parts], tuple(key for key, _ in parts)
+
+    @classmethod
+    def tree_unflatten(cls, keys: Any, children: Any) -> "Columns":
+        parts = dict(zip(keys, children, strict=True))
+        groupings = {key: parts.pop(key) for key in keys if isinstance(key, By)}
+        return cls(parts, groupings)
+
+
+def _categories_in(columns: Mapping[Hashable, Any]) -> dict[Hashable, Labels]:
+    found = {key: categories_of(column) for key, column in columns.items()}
+    return {key: labels for key, labels in found.items() if labels is not None}
+
+
+def _not_numbers(what: str, column: Any) -> str:
+    kind = column.dtype if hasattr(column, "dtype") else type(column[0]).__name__
+    return (
+        f"{what} must hold numbers, but has the type {kind}. Number labels with jp.groups, and turn"
+        " dates into days."
+    )

@@ -25,11 +25,12 @@ from jaxprob.distributions.edges import find_outside, move_inside
 from jaxprob.models.arguments import Arguments
 from jaxprob.models.batching import map_over_values
 from jaxprob.models.checks.data import check_data
+from jaxprob.models.discovery import read_arguments
 from jaxprob.models.flow import Flow, Source
 from jaxprob.models.observations import Missing, Observation
 from jaxprob.models.outline import Outline, SiteInfo
-from jaxprob.models.protocol import Chooser, Given, Request, Rule
-from jaxprob.models.rewriting.imputation import imputations
+from jaxprob.models.protocol import Chooser, Given, Incomplete, Request, Rule
+from jaxprob.models.rewriting.imputation import Imputation, imputations
 from jaxprob.models.site import Site, as_site_value
 from jaxprob.models.trace import Trace, add_terms, aux_of, join_terms, kept_values, log_terms
 from jaxprob.tracing.mapping import map_in_blocks
@@ -95,12 +96,16 @@ class ModelFunction(Generic[P]):
         except TypeError as error:
             raise TypeError(f"{self.name}{self.__signature__}: {error}.") from None
         bound.apply_defaults()
-        arguments = Arguments.of(bound.arguments)
+        arguments = read_arguments(bound.arguments, self._trial)
         return Model._unchecked(function=self, arguments=arguments, observed={}, _rules={})
 
+    def _trial(self, arguments: dict[str, Any], choose: Chooser) -> Trace:
+        self.run(Site(trace := Trace(), choose, {}, {}), arguments)
+        return trace
+
     @full_precision()
-    def run(self, site: Site, arguments: Arguments) -> None:
-        bound = inspect.BoundArguments(self.__signature__, arguments.unpack())
+    def run(self, site: Site, arguments: dict[str, Any]) -> None:
+        bound = inspect.BoundArguments(self.__signature__, arguments)
         function: Callable[..., object] = self.function
         function(site, *bound.args, **bound.kwargs)
 
@@ -217,13 +222,14 @@ class Model(Tabular, Distribution, guarded=False):
         for name, rule in self._rules.items():
             told |= rule.before_run(name, given)
         site = Site(trace, choose, dict(sorted(told.items())), self._rules)
-        self.function.run(site, self.arguments)
+        self.function.run(site, self.arguments.unpack())
         for name, rule in self._rules.items():
             trace |= rule.after_run(name, given, trace)
         return trace
 
     def _observing(self, observed: dict[str, Observation]) -> "Model":
-        return self._with(observed=observed, _rules=imputations(observed))
+        others = {name: x for name, x in self._rules.items() if not isinstance(x, Imputation)}
+        return self._with(observed=observed, _rules=imputations(observed) | others)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A released pickle has no rules."""
@@ -233,14 +239,8 @@ class Model(Tabular, Distribution, guarded=False):
         return self._run(lambda r: (as_site_value(r.given.value, r.distribution), None), values)
 
     def _outline(self) -> Outline:
-        def run(choose: Chooser) -> Trace:
-            if not self._excludes_unused:
-                return self._run(choose)
-            # Traced, an argument's gaps are no error, and do no harm where they are discarded.
-            return self._with(arguments=self.arguments.with_gaps_traced())._run(choose)
-
         try:
-            return Outline.of(run)
+            return Outline.of(lambda choose: self._ready_for_an_outline()._run(choose))
         except TypeError as error:  # JAX's, for an index that is a float
             if "integer" not in str(error) or not (names := self.arguments.whole_but_for_gaps()):
                 raise
@@ -248,6 +248,12 @@ class Model(Tabular, Distribution, guarded=False):
                 f"{error}. A gap has turned {listing(names)} into floats, which cannot be indices."
                 " Drop those rows, or give them a group of their own."
             ) from error
+
+    def _ready_for_an_outline(self) -> "Model":
+        """Traced, an argument's gaps are no error, and do no harm where they are discarded."""
+        if not self._excludes_unused:
+            return self
+        return self._with(arguments=self.arguments.with_gaps_traced())
 
     @property
     def _excludes_unused(self) -> bool:
@@ -274,12 +280,14 @@ class Model(Tabular, Distribution, guarded=False):
         return join_terms(self._differentiable(terms))
 
     def _draw(
-        self, key: Array, given: Mapping[str, Array], repeats: Mapping[str, Shape] = {}
+        self, key: Array, given: Mapping[str, PyTree], repeats: Mapping[str, Shape] = {}
     ) -> dict[str, Array]:
         """Draw the sites that are not `given`. `repeats` has the shapes of those that repeat."""
 
         def choose(request: Request) -> tuple[Array, None]:
             name, d, shape, known, steps = request
+            if isinstance(known.value, Incomplete):
+                return known.value.completed(name, d, site_key(key, request)), None
             if known.value is not None:
                 return as_site_value(known.value, d), None
             if name in repeats:

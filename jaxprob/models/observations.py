@@ -1,7 +1,7 @@
 """Observations that are more than a plain array."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +9,21 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import gathered, has_gaps, is_traced, to_device
-from jaxprob.core.host import array_module
-from jaxprob.core.inputs import as_data, as_flags, as_float, describe_first
+from jaxprob.core.host import array_module, on_host
+from jaxprob.core.inputs import as_data, as_flags, as_float, as_floats, describe_first
 from jaxprob.core.pytree import Pytree
 from jaxprob.core.strictness import lenient
 from jaxprob.distributions.atoms import just_below
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.models.digits import warn_if_rounded
+
+
+class Bounds(NamedTuple):
+    """What is known of censored entries. They are infinite at an exact one."""
+
+    low: Array
+    high: Array  # which is included
+    includes_low: Array
 
 
 class Observation(Pytree):
@@ -31,6 +39,10 @@ class Observation(Pytree):
     def exact_values(self) -> Any:
         """The values that the site took, with NaN where they are not known."""
         return self.values
+
+    @property
+    def bounds(self) -> Bounds | None:
+        return None
 
 
 class Censoring(Observation):
@@ -53,9 +65,42 @@ class Censoring(Observation):
             return jnp.where(self._is_bound, jnp.nan, self.values)
 
     @property
+    def bounds(self) -> Bounds:
+        low, high = (
+            jnp.where(False if side is None else side, self.values, end)
+            for side, end in ((self.right, -jnp.inf), (self.left, jnp.inf))
+        )
+        return Bounds(low, high, jnp.ones(low.shape, bool))
+
+    @property
     def _is_bound(self) -> Array:
         flags = (side for side in (self.left, self.right) if side is not None)
         return functools.reduce(jnp.logical_or, flags, jnp.zeros(self.values.shape, bool))
+
+
+class Between(Observation):
+    """`values` has the upper end of each interval, or the lower if only that is finite."""
+
+    low: Array
+    high: Array
+
+    @lenient
+    def log_prob(self, d: Distribution, value: Array) -> Array:
+        low, high, _ = self.bounds
+        total = d.marginal_log_prob(value, self.low == self.high) + d.log_prob_between(low, high)
+        return total * jnp.where(self.low <= self.high, 1, jnp.nan)
+
+    @property
+    @lenient
+    def exact_values(self) -> Any:
+        with jax.ensure_compile_time_eval():
+            return jnp.where(self.low == self.high, self.values, jnp.nan)
+
+    @property
+    def bounds(self) -> Bounds:
+        is_exact = self.low == self.high
+        low, high = jnp.where(is_exact, -jnp.inf, self.low), jnp.where(is_exact, jnp.inf, self.high)
+        return Bounds(low, high, jnp.zeros(low.shape, bool))
 
 
 class Missing(Observation):
@@ -132,6 +177,49 @@ def censored(y: Any, *, left: Any = None, right: Any = None) -> Censoring:
                 f"No entry can be censored left and right: {describe_first(both, both)}."
             )
     return Censoring(values, *sides)
+
+
+def between(low: Any, high: Any) -> Between:
+    """An observation whose entries are known only to lie in intervals: log P[low < Y <= high].
+
+    The bounds broadcast together, to the data's shape, and may be infinite. Where they are equal
+    the entry is exact, and scores its density. The site needs a cdf, and returns the upper bound,
+    or the lower where only that is finite.
+
+    >>> @jp.model
+    ... def lamps(site):
+    ...     site("life", jp.Exponential(site("rate", jp.Uniform(0, 1))))
+    >>> posterior = jp.condition(lamps(), life=jp.between([0, 6], [2, jnp.inf]))
+    >>> print(f"{posterior.log_prob({'rate': 0.5}):.3f}")
+    -3.459
+    """
+    given = {"low": low, "high": high}
+    arrays = as_floats(given, "between's ")
+    ends = [on_host(warn_if_rounded(given[n], x, f"between's {n}")) for n, x in arrays.items()]
+    xp = array_module(ends)
+    try:
+        low, high = xp.broadcast_arrays(*ends)
+    except ValueError:
+        shapes = " and ".join(str(end.shape) for end in ends)
+        raise ValueError(f"between's low and high must broadcast, but have {shapes}.") from None
+    if xp is np:
+        _check_bounds(low, high)
+    values = xp.where(xp.isfinite(high), high, xp.where(xp.isfinite(low), low, np.nan))
+    return Between(to_device(values), to_device(low), to_device(high))
+
+
+def _check_bounds(low: np.ndarray, high: np.ndarray) -> None:
+    for name, end, open_end in ("low", low, "-inf"), ("high", high, "inf"):
+        if (gaps := np.isnan(end)).any():
+            raise ValueError(
+                f"between's {name} has a gap: {describe_first(end, gaps)}. For no bound, write"
+                f" {open_end}."
+            )
+    if (empty := (low > high) | ((low == high) & np.isinf(low))).any():
+        raise ValueError(
+            "between's low must not exceed its high, nor be the same infinity, but low is"
+            f" {describe_first(low, empty)} and high is {describe_first(high, empty)}."
+        )
 
 
 def _as_values(y: Any, receiver: str) -> Array:

@@ -19,9 +19,10 @@ from jaxprob.core.inputs import as_data
 from jaxprob.core.parameters import Parametrised, require_member
 from jaxprob.distributions.continuous.flat import Flat
 from jaxprob.distributions.location_scale import may_be_an_effect
+from jaxprob.models.axes import Axis, name_of
 from jaxprob.models.batching import leading_shape
 from jaxprob.models.protocol import Chooser, Request
-from jaxprob.models.trace import Dims, Entry, Factor, Record, Trace, Variable
+from jaxprob.models.trace import Entry, Factor, Record, Trace, Variable
 
 Kind = Literal["unknown", "observed", "record", "factor"]
 
@@ -33,7 +34,8 @@ class SiteInfo:
     kind: Kind
     shape: Shape
     dtype: DType
-    dims: Dims = ()
+    dims: tuple[str | None, ...] = ()
+    axes: tuple[Axis, ...] = ()  # those that have labels
     family: str = ""
     is_discrete: bool = False
     is_improper: bool = False
@@ -42,6 +44,8 @@ class SiteInfo:
     unconstrained_shape: Shape | None = None  # if it is a continuous unknown
     gap_ndim: int = 0  # how many of the last axes can only be missing as a whole
     may_be_an_effect: bool = False  # whose location or scale depends on other unknowns
+    event_ndim: int = 0
+    num_scans: int = 0  # around it
 
     @property
     def is_angle(self) -> bool:
@@ -69,7 +73,7 @@ class Outline:
             d = request.distribution
             dtype = int if d.support.is_discrete else d._dtype
             zeros = jnp.zeros(d._draw_shape(request.shape), dtype)
-            return checkpoint_name(zeros, _MARK + request.name), None
+            return marked_as_unknown(zeros, request.name), None
 
         def describe() -> list[Array]:
             used: list[Array] = []
@@ -142,6 +146,11 @@ def require_mapping(values: Any, source: str) -> None:
         )
 
 
+def marked_as_unknown(value: Array, site: str) -> Array:
+    """So that what depends on it can be read from an outline."""
+    return checkpoint_name(value, _MARK + site)
+
+
 def unknown_named_by(equation: JaxprEqn) -> str | None:
     """The site whose value this equation of an outline gives, if it gives one."""
     is_mark = equation.primitive.name == "name" and equation.params["name"].startswith(_MARK)
@@ -159,15 +168,18 @@ def _describe(entry: Entry) -> SiteInfo:
     shape, dtype = entry.value.shape, entry.value.dtype
     if isinstance(entry, Factor):
         return SiteInfo("factor", shape, dtype)
+    dims = tuple(map(name_of, entry.dims))
+    axes = tuple(dim for dim in entry.dims if isinstance(dim, Axis))
     if isinstance(entry, Record):
-        return SiteInfo("record", shape, dtype, entry.dims)
+        return SiteInfo("record", shape, dtype, dims, axes)
     d, support = entry.distribution, entry.distribution.support
     free = not (entry.observed or support._has_atoms)
     return SiteInfo(
         "observed" if entry.observed else "unknown",
         shape,
         dtype,
-        entry.dims,
+        dims,
+        axes,
         family=type(d).__name__,
         is_discrete=support.is_discrete,
         is_improper=_is_improper(d),
@@ -176,6 +188,8 @@ def _describe(entry: Entry) -> SiteInfo:
         unconstrained_shape=support.bijector()._inverse_shape(shape) if free else None,
         gap_ndim=d._gap_ndim,
         may_be_an_effect=free and may_be_an_effect(d, entry.value.size),
+        event_ndim=len(d.event_shape),
+        num_scans=entry.num_scans,
     )
 
 

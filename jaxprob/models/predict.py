@@ -1,22 +1,21 @@
-"""What a model says about data, given draws of its unknowns."""
+"""What a model says about data, given draws of its unknowns or none."""
 
-from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core import labels as labelling
 from jaxprob.core.arrays import Shape
 from jaxprob.core.display import listing, warn
-from jaxprob.core.inputs import as_data, as_key, as_names
+from jaxprob.core.inputs import as_key, as_names, as_shape
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
-from jaxprob.models.batching import leading_shape
-from jaxprob.models.flow import Flow, sites_among
-from jaxprob.models.model import Model, require_drawable, require_model, split_key
+from jaxprob.models.model import Model, require_model, split_key
 from jaxprob.models.observations import Imputed
-from jaxprob.models.outline import Outline, require_mapping
-from jaxprob.models.rewriting.imputation import SUFFIX, imputations
+from jaxprob.models.prediction.fitted import Fitted, as_arrays, common_leading_shape
+from jaxprob.models.prediction.matching import Match
+from jaxprob.models.prediction.plan import Options, Plan
 from jaxprob.models.trace import Entry, Variable
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
@@ -25,15 +24,25 @@ from jaxprob.tracing.staging import call_traced
 @lenient
 @apart_from_the_current_mesh()
 def predict(
-    model: Model, key: Any, draws: Mapping[str, Any], *, resample: Any = ()
+    model: Model, key: Any, draws: Any, *, resample: Any = (), keep: Any = (), extend: Any = ()
 ) -> dict[str, Array]:
     """Run the model forward once for each draw, sampling p(other sites | draw).
 
     A site is drawn if it is observed, if `draws` lacks it, or if `resample` names it or a site on
-    which it depends. The result holds those sites, each observed one in its data's shape, and the
-    recorded values, computed afresh. The draws' leading axes, usually (chain, draw), come first.
-    Gaps in the data are drawn like the rest. A factor on a site that is drawn is left out, with a
-    warning.
+    which it depends. The result holds each site of which any part was drawn or that an option
+    names, each observed one in its data's shape, and the recorded values, computed afresh. The
+    draws' leading axes, usually (chain, draw), come first. A factor on a site that is drawn is left
+    out, with a warning.
+
+    Args:
+        model: The fitted model, or the same function with other arguments.
+        key: A JAX random key.
+        draws: A `Run`, or a dict of arrays by site. With a run, groups and categoricals are matched
+            by label, and a group that the fit has not seen is drawn afresh, once for all its rows.
+        resample: Sites to draw afresh, though there are draws of them.
+        keep: Observed sites that stay at their data. Their gaps are drawn given the rest.
+        extend: Sites that are longer than in the fit. The fitted entries stay, and the rest are
+            drawn given them.
 
     >>> @jp.model
     ... def line(site, x):
@@ -43,66 +52,61 @@ def predict(
     (4, 100, 3)
     """
     require_model(model, "The first argument of predict")
-    require_mapping(draws, "draws")
-    key, outline = as_key(key), model._outline()
-    flow = model._check_data(outline, model.arguments.categories if draws else {})
-    resample = as_names(resample)
-    outline.check_names(resample, "resample", "unknown", "observed")
-    outline.check_names(draws, "draws", "unknown", "observed", "record")
-    imputed = [name + SUFFIX for name in imputations(model.observed)]
-    unknowns = {
-        name: info for name, info in outline.of_kind("unknown").items() if name not in imputed
-    }
-    stale = flow.descendants(resample)
-    kept = [name for name in unknowns if name in draws and name not in stale]
-    require_drawable({name: info for name, info in unknowns.items() if name not in kept})
-    _warn_of_ignored_terms(outline, flow, kept, set(unknowns).difference(draws))
-
-    arrays = _as_arrays(draws)
-    given = {name: x for name, x in arrays.items() if name in kept}
-    if given:
-        shape = _common_leading_shape(given, outline.shapes("unknown"))
-    else:  # the draws only say how many predictions to make
-        ranks = {name: x.ndim - len(outline.sites[name].shape) for name, x in arrays.items()}
-        shape = next((arrays[name].shape[:rank] for name, rank in ranks.items() if rank >= 0), ())
-    repeats = outline.shapes("observed")
-
-    def predict_all(prior: Model, key: Array, given: dict[str, Array]) -> dict[str, Array]:
-        def predict_one(inputs: tuple[Array, dict[str, Array]]) -> dict[str, Array]:
-            values = prior._draw(*inputs, repeats)
-            return {name: value for name, value in values.items() if name not in given}
-
-        return map_in_blocks(predict_one, (split_key(key, shape), given), shape)
-
-    return call_traced(predict_all, *with_automatic_axes((model._observing({}), key, given)))
-
-
-def _warn_of_ignored_terms(
-    outline: Outline, flow: Flow, kept: Collection[str], lacking: Collection[str]
-) -> None:
-    """A forward run draws each site given only those before it."""
-    for name in outline.of_kind("factor"):
-        if drawn := sorted(sites_among(flow.parents(name)).difference(kept)):
-            warn(
-                f"predict draws {listing(drawn)} as if the factor {name!r} were not there. Put it"
-                " into the distribution of a site, or sample the model with jp.nuts."
-            )
-    for name in kept:
-        if drawn := sorted(sites_among(flow.parents(name)).intersection(lacking)):
-            warn(
-                f"draws has {name!r} but lacks {listing(drawn)}, on which it depends, so the two"
-                " will be unrelated. Pass draws of both, or put what is lacking in resample=."
-            )
+    fitted, options = Fitted.of(draws), Options(*map(as_names, (resample, keep, extend)))
+    return _forward(Match.of(model, fitted.legend), as_key(key), fitted, options)
 
 
 @lenient
 @apart_from_the_current_mesh()
-def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
+def prior_predictive(model: Model, key: Any, shape: Any = ()) -> dict[str, Array]:
+    """Draws from p(unknowns) p(data | unknowns): the model run forward as if it had no data.
+
+    The result has every site and recorded value, with `shape` in front. An observed site has its
+    data's shape. A factor is left out, with a warning, and an improper prior is an error.
+
+    >>> @jp.model
+    ... def coin(site):
+    ...     site("heads", jp.Bernoulli(probs=site("bias", jp.Uniform(0, 1))))
+    >>> posterior = jp.condition(coin(), heads=[1, 0, 1])
+    >>> jp.prior_predictive(posterior, jax.random.key(0), (500,))["heads"].shape
+    (500, 3)
+    """
+    require_model(model, "The first argument of prior_predictive")
+    nothing, options = Fitted({}), Options(resample=(), keep=(), extend=())
+    return _forward(Match.of(model, nothing.legend), as_key(key), nothing, options, as_shape(shape))
+
+
+def _forward(
+    match: Match, key: Array, fitted: Fitted, options: Options, shape: Shape | None = None
+) -> dict[str, Array]:
+    model, repeats = match.model, match.outline.shapes("observed")
+    flow = model._check_data(match.outline, match.counts_to_check() if fitted.draws else {})
+    plan = Plan.of(match, flow, fitted, options)
+    leading = plan.shape if shape is None else shape
+
+    def predict_all(prior: Model, key: Array, carried: Any, draws: Any) -> dict[str, Array]:
+        def predict_one(inputs: tuple[Array, dict[str, Array]]) -> dict[str, Array]:
+            key, draw = inputs
+            given = {name: each.given(draw.get(name)) for name, each in carried.items()}
+            values = prior._draw(key, given, repeats)
+            return {
+                n: match.for_own_groups(n, x) for n, x in values.items() if n not in plan.hidden
+            }
+
+        return map_in_blocks(predict_one, (split_key(key, leading), draws), leading)
+
+    arguments = model._observing({}), key, plan.carried, plan.draws
+    return call_traced(predict_all, *with_automatic_axes(arguments))
+
+
+@lenient
+@apart_from_the_current_mesh()
+def log_likelihood(model: Model, draws: Any) -> dict[str, Array]:
     """log p(y_i | draw) for every event y_i of every observed site.
 
     Each result has the draws' leading axes, and then the data's shape without its event axes.
     An event that is missing or imputed scores 0. Factors are left out, with a warning if one
-    depends on data.
+    depends on data. `draws` is a dict by site, or a `Run`, whose groups are matched by label.
 
     >>> @jp.model
     ... def line(site, x):
@@ -116,15 +120,17 @@ def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
         raise ValueError(
             f"The {model._title} has no observed site. Give it data with jp.condition."
         )
-    flow = model._check_data(outline := model._outline(), model.arguments.categories)
+    fitted = Fitted.of(draws)
+    match = Match.of(model, fitted.legend, only_with_rows=True)
+    model, outline = match.model, match.outline
+    flow = model._check_data(outline, match.counts_to_check())
     for name in outline.of_kind("factor"):
         if any(source.kind != "unknown" for source in flow.parents(name)):
             warn(
                 f"The factor {name!r} depends on data, but is left out of the log likelihood, and"
                 " so of LOO and WAIC. If it is likelihood, write it as an observed site."
             )
-    given = _as_arrays(outline.pick_unknowns(draws, "draws", "observed", "record"))
-    shape = _common_leading_shape(given, outline.shapes("unknown"))
+    given, shape = _read_unknowns(match, fitted)
 
     def score_all(model: Model, given: dict[str, Array]) -> dict[str, Array]:
         def score_one(values: dict[str, Array]) -> dict[str, Array]:
@@ -136,6 +142,44 @@ def log_likelihood(model: Model, draws: Mapping[str, Any]) -> dict[str, Array]:
     return call_traced(score_all, *with_automatic_axes((model, given)))
 
 
+@lenient
+@apart_from_the_current_mesh()
+def log_prior(model: Model, draws: Any) -> dict[str, Array]:
+    """log p(x_i | what comes before) for every event of every unknown that has a proper prior."""
+    fitted = Fitted.of(draws)
+    match = Match.of(model, fitted.legend)
+    given, shape = _read_unknowns(match, fitted)
+    proper = [name for name in given if not match.outline.sites[name].is_improper]
+
+    def score_all(model: Model, given: dict[str, Array]) -> dict[str, Array]:
+        def score_one(values: dict[str, Array]) -> dict[str, Array]:
+            entries = model._run_at(values).items()
+            return {n: x.log_prob() for n, x in entries if n in proper and isinstance(x, Variable)}
+
+        return map_in_blocks(score_one, given, shape)
+
+    return call_traced(score_all, *with_automatic_axes((match.model, given))) if proper else {}
+
+
+def _read_unknowns(match: Match, fitted: Fitted) -> tuple[dict[str, Array], Shape]:
+    """The draws of every unknown, in this model's groups, and their leading shape."""
+    draws = fitted.draws_for(match.outline)
+    given = as_arrays(match.outline.pick_unknowns(draws, "draws", "observed", "record"))
+    shape = common_leading_shape(given, {name: match.fitted_shape(name) for name in given})
+    match.warn_of_bare_axes(given)
+    for name in given:
+        for axis, change in match.axes[name].items():
+            if change.unseen:
+                raise ValueError(
+                    f"The fit has no draws of {name!r} for the {change.name}"
+                    f" {listing(map(labelling.text, change.unseen))}. Draw them with jp.predict,"
+                    " and pass its result together with the run's draws, as one dict."
+                )
+            if change.used != change.fitted:
+                given[name] = given[name].take(change.sources, len(shape) + axis)
+    return given, shape
+
+
 def _score_data(entry: Entry) -> Array:
     """An imputed value is no data: it is integrated out if the family can do that."""
     assert isinstance(entry, Variable) and entry.observation is not None
@@ -144,17 +188,3 @@ def _score_data(entry: Entry) -> Array:
         return entry.log_prob()
     observed = (~jnp.isnan(values)).any(tuple(range(-d._gap_ndim, 0)), keepdims=True)
     return d.marginal_log_prob(entry.value, observed)
-
-
-def _as_arrays(draws: Mapping[str, Any]) -> dict[str, Array]:
-    return {name: as_data(value, f"The draws of {name!r}") for name, value in draws.items()}
-
-
-def _common_leading_shape(draws: dict[str, Array], shapes: dict[str, Shape]) -> Shape:
-    leading = {name: leading_shape(name, x, shapes[name]) for name, x in draws.items()}
-    if len(set(leading.values())) > 1 or any(len(shape) > 2 for shape in leading.values()):
-        raise ValueError(
-            "Before its site's own shape, every array in draws must have the same (chain, draw) or"
-            f" (draw,) axes, but they have {leading}."
-        )
-    return next(iter(leading.values()), ())

@@ -18,6 +18,7 @@ class Given(NamedTuple):
     observation: Observation | None = None
     value: PyTree = None
     z: PyTree = None  # the value on unconstrained space
+    constant: Array | None = None  # to which the site is set, so that it has no distribution
 
 
 class Request(NamedTuple):
@@ -28,6 +29,13 @@ class Request(NamedTuple):
     shape: Shape
     given: Given
     steps: tuple[Array, ...]  # the index in each `site.scan` around it
+
+
+class Incomplete(Pytree):
+    """A given value of which a forward run has to draw the rest."""
+
+    def completed(self, name: str, d: Distribution, key: Array) -> Array:
+        raise NotImplementedError
 
 
 # Gives a value, and anything to keep with it. It may run inside a scan, so it has no other effect.

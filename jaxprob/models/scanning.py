@@ -15,6 +15,8 @@ class Stacker:
     def __init__(self, entry: Entry) -> None:
         if not isinstance(entry, Factor):
             entry = entry._with(dims=(None, *entry.dims))
+        if isinstance(entry, Variable):
+            entry = entry._with(num_scans=entry.num_scans + 1)
         flags = jax.tree.map(lambda _: True, entry)
         if isinstance(entry, Variable):
             d = entry.distribution

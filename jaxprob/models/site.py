@@ -11,12 +11,13 @@ from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
 from jaxprob.core.arrays import Shape, is_float
-from jaxprob.core.inputs import as_count, as_data, as_float, as_names, as_shape
+from jaxprob.core.inputs import as_count, as_data, as_float
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.models.arguments import is_number_list
+from jaxprob.models.axes import read_dims, read_shape
 from jaxprob.models.protocol import Chooser, Given, Request, Rule
 from jaxprob.models.scanning import Stacker, scan_length
-from jaxprob.models.trace import Dims, Entry, Factor, Record, Variable
+from jaxprob.models.trace import Entry, Factor, Record, Variable
 from jaxprob.models.tree_sites import declare_each, is_tree
 
 
@@ -35,34 +36,39 @@ class Site:
     def __call__(self, name: str, distribution: Any, *, shape: Any = (), dims: Any = ()) -> Any:
         """Declare a random variable, and return its value.
 
-        Its shape is `shape + batch_shape + event_shape`, and `dims` names those axes. An
-        observation may have more axes in front, for independent repeats. A pytree of
-        distributions declares a site "name.<path>" for each, and returns a pytree of their values.
+        Its shape is `shape + batch_shape + event_shape`, and `dims` names those axes. `jp.groups`
+        may stand in either, and labels its axis. An observation may have more axes in front, for
+        independent repeats. A pytree of distributions declares a site "name.<path>" for each, and
+        returns a pytree of their values.
         """
         if is_tree(distribution):
             return declare_each(name, distribution, lambda n, d: self(n, d, shape=shape, dims=dims))
         short, name = name, self._claim(name)
         require_distribution(distribution, f"The distribution of site {name!r}")
-        shape = as_shape(shape, f"The shape of site {name!r}")
-        given, aux = self._given.get(name, Given()), None
-        if isinstance(given, str):
-            raise ValueError(given)
-        if given.observation is None:
+        shape, axes = read_shape(shape, name)
+        given, aux = self._told_of(name), None
+        if given.constant is not None:
+            value = _fit_constant(name, given.constant, distribution._draw_shape(shape))
+        elif given.observation is None:
             value, aux = self._choose(Request(name, distribution, shape, given, self._steps))
         else:
             value = _fit_observation(name, given.observation.values, distribution, shape)
         if name in self._rules:
             rule = self._rules[name]
             value = rule.at_site(name, distribution, value, lambda end, d: self(short + end, d))
-        dims = _as_dims(name, dims, value, value.ndim - len(distribution._draw_shape(shape)))
-        self._trace[name] = Variable(distribution, value, given.observation, aux, dims)
+        repeats = value.ndim - len(distribution._draw_shape(shape))
+        dims = read_dims(name, dims, value.shape, repeats, axes)
+        variable = Variable(distribution, value, given.observation, aux, dims)
+        self._trace[name] = variable if given.constant is None else Record(value, dims)
         return value
 
     def record(self, name: str, value: Any, *, dims: Any = ()) -> Array:
         """Keep a computed array with the draws, and return it."""
         name = self._claim(name)
         array = as_data(value, f"The recorded value {name!r}")
-        self._trace[name] = Record(array, _as_dims(name, dims, array))
+        if (constant := self._told_of(name).constant) is not None:
+            array = _fit_constant(name, constant, array.shape)
+        self._trace[name] = Record(array, read_dims(name, dims, array.shape))
         return array
 
     def factor(self, name: str, log_weight: Any) -> None:
@@ -131,6 +137,11 @@ class Site:
                 sliced[name] = given
         return sliced, unfit
 
+    def _told_of(self, name: str) -> Given:
+        if isinstance(given := self._given.get(name, Given()), str):
+            raise ValueError(given)
+        return given
+
     def _claim(self, name: str) -> str:
         if not isinstance(name, str):
             raise TypeError(f"A site's name must be a string, but is {name!r:.80}.")
@@ -162,17 +173,12 @@ def _fit_observation(name: str, value: Array, d: Distribution, shape: Shape) -> 
     return as_site_value(value, d)
 
 
+def _fit_constant(name: str, value: Array, shape: Shape) -> Array:
+    if value.shape[max(value.ndim - len(shape), 0) :] != shape:
+        raise ValueError(f"Site {name!r} has shape {shape}, but jp.do set it to {value.shape}.")
+    return value
+
+
 def as_site_value(value: Array, d: Distribution) -> Array:
     """Integers stay integers at a discrete site, so that they can be used as indices."""
     return value if is_float(value) else value.astype(int if d.support.is_discrete else d._dtype)
-
-
-def _as_dims(name: str, dims: Any, value: Array, repeats: int = 0) -> Dims:
-    """One for each axis. They name those of the repeats only if there are enough of them."""
-    dims = as_names(dims)
-    if len(dims) > value.ndim:
-        raise ValueError(
-            f"Site {name!r} has shape {value.shape}, which is too few axes for its dims, {dims}."
-        )
-    dims = (None,) * min(repeats, value.ndim - len(dims)) + dims
-    return dims + (None,) * (value.ndim - len(dims))

@@ -8,9 +8,8 @@ from jax import Array
 from jaxprob.core.arrays import PyTree
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.models.axes import Dims
 from jaxprob.models.observations import Observation
-
-Dims = tuple[str | None, ...]
 
 
 class Variable(Pytree):
@@ -21,6 +20,7 @@ class Variable(Pytree):
     observation: Observation | None
     aux: PyTree  # what was worked out along with an unknown's value, such as a log determinant
     dims: Dims = static()
+    num_scans: int = 0  # around it, each of which has given it a leading axis
 
     @property
     def observed(self) -> bool:

@@ -10,10 +10,13 @@ from jaxprob.core.arrays import PyTree, Shape, all_to_device, gathered, is_trace
 from jaxprob.core.display import Table, Tabular
 from jaxprob.core.host import on_host
 from jaxprob.core.inputs import as_count
+from jaxprob.core.labels import Labels
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.diagnostics._verdicts import Judged
+from jaxprob.models.legend import Legend
+from jaxprob.models.prediction.fitted import Fitted
 from jaxprob.sampling import session
 from jaxprob.sampling.engine.meshes import checked_mesh
 from jaxprob.sampling.files import archive, format, pickles
@@ -22,7 +25,7 @@ from jaxprob.sampling.files.format import SavedRun
 from jaxprob.sampling.files.identity import find_difference, find_difference_at_draws
 from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.reports import arviz
-from jaxprob.sampling.reports.summary import Summary
+from jaxprob.sampling.reports.summary import Summary, chosen_sites
 from jaxprob.sampling.reports.warnings import Findings, find_problems
 from jaxprob.sampling.state import RunState
 from jaxprob.targets.centring.survey import survey
@@ -50,6 +53,7 @@ class Run(Judged[Findings], Tabular, Pytree):
     _packing: Packing = static()
     _angles: tuple[str, ...] = static()
     _target: Target | None
+    _legend: Legend = static(default=Legend())
 
     _noun = "run"
 
@@ -68,7 +72,7 @@ class Run(Judged[Findings], Tabular, Pytree):
             del stats["tree_depth"]
         # vmap would copy the target's data for each run, and its function may hold tracers.
         target = None if is_traced(draws) else target
-        return cls(draws, stats, state, plan, saved.packing, saved.angles, target)
+        return cls(draws, stats, state, plan, saved.packing, saved.angles, target, saved.legend)
 
     @property
     def num_gradients(self) -> Any:
@@ -76,8 +80,21 @@ class Run(Judged[Findings], Tabular, Pytree):
         counts = self._state.chains.num_gradients
         return counts.sum(-1) if is_traced(counts) else np.asarray(counts, np.int64).sum(-1)
 
-    def summary(self) -> Summary:
+    @property
+    def coords(self) -> dict[str, Labels]:
+        """The labels of each of the model's `jp.groups`, by its name, in the order of the draws."""
+        return dict(self._legend.coords)
+
+    @property
+    def dims(self) -> dict[str, tuple[str | None, ...]]:
+        """For each site that names any of its axes, those names. They follow (chain, draw)."""
+        return dict(self._legend.dims)
+
+    def summary(self, *sites: str) -> Summary:
         """A table with a row for each scalar: moments, quantiles and diagnostics.
+
+        It covers the sites or scopes that are named, or else all. Rows have their groups' labels,
+        as in `level[Hennepin]`. A long table prints only some of them, but holds them all.
 
         >>> summary = jp.nuts({"mu": jp.Normal(3, 1)}, jax.random.key(0)).summary()
         >>> round(summary["mu"]["mean"]), summary["mu"]["rhat"] < 1.01
@@ -85,7 +102,7 @@ class Run(Judged[Findings], Tabular, Pytree):
         """
         self._require_single()
         self._require_numbers("summary()")
-        return Summary.of(self.draws, self._angles)
+        return Summary.of(chosen_sites(self.draws, sites), self._angles, legend=self._legend)
 
     @lenient
     def to_arviz(
@@ -95,16 +112,19 @@ class Run(Judged[Findings], Tabular, Pytree):
         *,
         target: Any = None,
         log_likelihood: bool = True,
+        prior: Any = None,
     ) -> Any:
-        """The draws, statistics, data and pointwise log likelihood, for ArviZ 0.23 or 1.x.
+        """The draws, statistics, data, and log likelihood and prior, for ArviZ 0.23 or 1.x.
 
         Gaps in the data are left out of all that is compared with it.
 
         Args:
-            coords: Labels for the dimensions that the sites' `dims` name.
+            coords: Labels for the dimensions that the sites' `dims` name. Groups bring their own.
             predictive: What `jp.predict` returned for this run's draws.
             target: For a run that has not kept its own: one from `jit`, `vmap` or a file.
             log_likelihood: False leaves it out. It has a number for each draw and each datum.
+                The log prior, which sensitivity analysis needs, is there with it or with `prior`.
+            prior: What `jp.prior_predictive` returned, of shape `(draw,)` or `(chain, draw)`.
 
         >>> jp.nuts({"mu": jp.Normal()}, jax.random.key(0)).to_arviz().posterior["mu"].dims
         ('chain', 'draw')
@@ -117,7 +137,9 @@ class Run(Judged[Findings], Tabular, Pytree):
         stats = jax.tree.map(np.asarray, self.stats)
         if limit := self._plan.kernel.options.get("max_tree_depth"):
             stats["reached_max_treedepth"] = stats["tree_depth"] >= limit
-        return arviz.convert(self.draws, stats, known, coords, predictive, log_likelihood)
+        extras = arviz.Extras(coords, predictive, prior, log_likelihood)
+        legend = self._legend if known is None else known.legend
+        return arviz.convert(self.draws, stats, known, legend, extras)
 
     @apart_from_the_current_mesh()
     @lenient
@@ -161,7 +183,26 @@ class Run(Judged[Findings], Tabular, Pytree):
         vars(self).update(vars(Run._of(*pickles.read(fields))))
 
     def _as_saved(self) -> SavedRun:
-        return SavedRun(self._plan, self._packing, self._angles, on_host(self._state), self.draws)
+        state = on_host(self._state)
+        return SavedRun(
+            self._plan, self._packing, self._angles, state, self.draws, legend=self._legend
+        )
+
+    def _as_fitted(self) -> Fitted:
+        return Fitted(self.draws, self._legend, self._target.model.observed if self._target else {})
+
+    def _with_its_target(self, target: Any, what: str) -> tuple[Target, np.ndarray]:
+        """The target that was sampled, and the draws as its flat positions."""
+        self._require_single()
+        self._require_numbers(what)
+        known = self._target if target is None else Target.of(target, _example_of(self.draws))
+        if known is None:
+            raise ValueError(
+                f"This run has no target, since a file, a pickle, jit and vmap cannot always carry"
+                f" one. Give it to {what} as target=."
+            )
+        _require_the_same(known, self._packing, self._state)
+        return known, np.asarray(gathered(self._state.all_draws().position))
 
     @property
     def _added_axes(self) -> Shape:
@@ -170,7 +211,9 @@ class Run(Judged[Findings], Tabular, Pytree):
     def _findings(self) -> Findings:
         state, kernel = self._state, self._plan.kernel
         positions, health = state.all_draws().position, state.chains.health
-        return Findings(positions, self.stats, health, state.interrupted, self._packing, kernel)
+        return Findings(
+            positions, self.stats, health, state.interrupted, self._packing, kernel, self._legend
+        )
 
     def _problems(self, findings: Findings) -> list[str]:
         return find_problems(findings)
@@ -188,11 +231,12 @@ class Run(Judged[Findings], Tabular, Pytree):
         lp = self.stats["lp"]
         if is_traced(self) or not isinstance(lp, jax.Array | np.ndarray) or lp.ndim != 2:
             return Table([[""]], self._title)
-        summary = Summary.of(gathered(self.draws), self._angles, _MOST_ROWS)
+        summary = Summary.of(gathered(self.draws), self._angles, _MOST_ROWS, self._legend)
         more = sum(x.size // lp.size for x in jax.tree.leaves(self.draws)) - len(summary)
         notes = [f"Rows left out: {more:,}. summary() has them all."] if more else []
         notes += [f"Warning: {warning}" for warning in self.warnings]
-        return summary._table()._replace(title=self._title, notes=notes)
+        table = summary._table()
+        return table._replace(title=self._title, notes=[*table.notes, *notes])
 
 
 def finish(
@@ -204,7 +248,9 @@ def finish(
 ) -> Run:
     state, draws = session.run_to_completion(staged, plan, state, progress, checkpoint)
     target = staged.target
-    return Run._of(SavedRun(plan, target.packing, target.angles, state, draws), target)._announced()
+    legend = target.legend.with_categories(target.model)
+    saved = SavedRun(plan, target.packing, target.angles, state, draws, legend=legend)
+    return Run._of(saved, target)._announced()
 
 
 @apart_from_the_current_mesh()
@@ -232,9 +278,8 @@ def load(path: Any, target: Any = None) -> Run:
     if target is None:
         return Run._of(saved, None)
     found = _reunite(saved, target, repr(str(path)))[0].target
-    return Run._of(
-        saved._replace(angles=found.angles, draws=session.draws_of(found, saved.state)), found
-    )
+    draws, legend = session.draws_of(found, saved.state), found.legend.with_categories(found.model)
+    return Run._of(saved._replace(angles=found.angles, draws=draws, legend=legend), found)
 
 
 def _reunite(

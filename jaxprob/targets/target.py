@@ -16,6 +16,7 @@ from jaxprob.core.inputs import as_data
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, keep_inside, log_prob_of_unconstrained
+from jaxprob.models.legend import Legend
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
 from jaxprob.models.protocol import Request
@@ -49,6 +50,7 @@ class Target(Pytree):
     packing: Packing = static()
     effects: tuple[str, ...] = static(default=())  # the unknowns that may be hierarchical
     angles: tuple[str, ...] = static(default=())
+    legend: Legend = static(default=Legend())
 
     @classmethod
     def of(
@@ -76,7 +78,8 @@ class Target(Pytree):
         unknowns = outline.of_kind("unknown")
         effects = tuple(name for name, info in unknowns.items() if info.may_be_an_effect)
         angles = tuple(name for name, info in unknowns.items() if info.is_angle)
-        return cls(model, naming, Packing.of(outline, naming.names), effects, angles)
+        packing, legend = Packing.of(outline, naming.names), Legend.of(model, outline)
+        return cls(model, naming, packing, effects, angles, legend)
 
     @property
     def size(self) -> int:

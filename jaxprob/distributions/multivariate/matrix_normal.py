@@ -49,9 +49,7 @@ class MatrixNormal(Distribution):
     def marginal_log_prob(self, x: Any, observed: Any) -> Array:
         """Gaps break the Kronecker structure, so this factors a matrix of n m rows."""
         size = math.prod(self.event_shape)
-        product = jnp.einsum("...ij,...kl->...ikjl", *self._factors)
-        flat = MultivariateNormal(scale_tril=product.reshape(*product.shape[:-4], size, size))
-        return flat.marginal_log_prob(
+        return self._flattened.marginal_log_prob(
             *(a.reshape(*a.shape[:-2], size) for a in (x - self.loc, observed))
         )
 
@@ -74,6 +72,13 @@ class MatrixNormal(Distribution):
 
     def entropy(self) -> Array:
         return math.prod(self.event_shape) / 2 - self.log_prob(self.mean())
+
+    @property
+    def _flattened(self) -> MultivariateNormal:
+        """The distribution of x - loc, row after row."""
+        size = math.prod(self.event_shape)
+        product = jnp.einsum("...ij,...kl->...ikjl", *self._factors)
+        return MultivariateNormal(scale_tril=product.reshape(*product.shape[:-4], size, size))
 
     @property
     def _factors(self) -> tuple[Array, Array]:

@@ -26,7 +26,14 @@ from jaxprob.fitting.minimizing.minimize import Minimum, best_of
 from jaxprob.fitting.minimizing.optimizers import check_optimizer
 from jaxprob.fitting.minimizing.probing import look_around
 from jaxprob.fitting.minimizing.verdict import Maximised
-from jaxprob.models.observations import Censoring, Imputed, Missing, Observation, as_observation
+from jaxprob.models.observations import (
+    Between,
+    Censoring,
+    Imputed,
+    Missing,
+    Observation,
+    as_observation,
+)
 from jaxprob.tracing.staging import call_traced
 
 
@@ -165,6 +172,8 @@ def _close_in(
     d: Distribution, data: Observation, used: Array, fixed: tuple[str, ...]
 ) -> tuple[Distribution, list[str]]:
     """Put the parameters that are ends of the support on the extremes of the data."""
+    if isinstance(data, Between):
+        return d, []
     sides = (data.left, data.right) if isinstance(data, Censoring) else (None, None)
     ends = {}
     for name, sign, censored, opposite in zip(

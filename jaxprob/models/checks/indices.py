@@ -99,8 +99,8 @@ def other_categories(step: Step, counts: Mapping[str, int]) -> Iterator[Suspect]
         yield Suspect(
             f"The number of categories of {source.name!r} is {count}, but its codes choose among"
             f" {lookup.size}{step.place}, so they may mean other groups than they did in the fit."
-            " Give the column the categories that it had there, as with"
-            " new.astype(fitted.dtypes) in pandas, or an Enum in polars."
+            " Pass the run itself, which matches them by label, and index with them only what has"
+            " one entry for each."
         )
 
 

@@ -28,7 +28,7 @@ class Checkpoint:
         archive.require_writable(self._path)
         self.saved = format.read(self._path) if self._path.exists() else None
         self._landmarks = self.saved and self.saved.landmarks
-        self._has_failed = False
+        self._has_failed, self._legend = False, target.legend.with_categories(target.model)
 
     def resume(
         self, staged: StagedTarget, plan: Plan, blank: RunState, pacer: Pacer
@@ -79,6 +79,7 @@ class Checkpoint:
         state = state.replace(interrupted=draws is None)
         saved = format.SavedRun(plan, target.packing, target.angles, state, gathered(draws))
         saved = saved._replace(origin=self._origin, windows=plan.windows, landmarks=self._landmarks)
+        saved = saved._replace(legend=self._legend)
         try:
             if jax.process_index() == 0:
                 format.write(self._path, saved)

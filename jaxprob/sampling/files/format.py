@@ -9,10 +9,12 @@ import numpy as np
 
 from jaxprob.core.arrays import AnyArray, PyTree
 from jaxprob.core.differences import GradientCheck
+from jaxprob.core.labels import from_json, to_json
 from jaxprob.mcmc._hmc import Hmc
 from jaxprob.mcmc._integrator import Info, Point
 from jaxprob.mcmc._metric import LowRank, Metric
 from jaxprob.mcmc._nuts import Nuts
+from jaxprob.models.legend import Legend
 from jaxprob.sampling.adaptation.fisher import Scatter
 from jaxprob.sampling.adaptation.step_size import StepSizeState
 from jaxprob.sampling.files import archive
@@ -67,6 +69,7 @@ class SavedRun(NamedTuple):
     origin: dict[str, Json] | None = None  # in a checkpoint, the data and options it belongs to
     windows: tuple[Window, ...] | None = None  # in a checkpoint, those of its warm-up
     landmarks: Landmarks | None = None  # in a checkpoint, once warm-up is over
+    legend: Legend = Legend()
 
 
 def write(path: pathlib.Path, saved: SavedRun) -> None:
@@ -100,6 +103,9 @@ def encode(saved: SavedRun) -> tuple[dict[str, Json], Arrays]:
         "windows": saved.windows,
         "draws": _describe(saved.draws, leaves),
         "origin": saved.origin,
+        "dims": dict(saved.legend.dims),
+        "coords": {name: to_json(labels) for name, labels in saved.legend.coords},
+        "categories": {name: to_json(labels) for name, labels in saved.legend.categories},
     }
     arrays = _arrays_of(_CHAINS, state.chains) | _arrays_of(_LANDMARKS, saved.landmarks)
     for number, own in enumerate(evidence.values()):
@@ -132,7 +138,11 @@ def decode(manifest: dict[str, Json], arrays: Arrays) -> SavedRun:
     saved = SavedRun(
         plan, packing, tuple(manifest.get("angles", ())), state, draws, manifest["origin"]
     )
-    return saved._replace(windows=windows or None, landmarks=_record_of(_LANDMARKS, arrays))
+    parts = (manifest.get(part, {}).items() for part in ("dims", "coords", "categories"))
+    legend: Json = [tuple((name, from_json(x)) for name, x in part) for part in parts]
+    return saved._replace(
+        windows=windows or None, landmarks=_record_of(_LANDMARKS, arrays), legend=Legend(*legend)
+    )
 
 
 def _arrays_of(names: PyTree, record: PyTree) -> Arrays:

@@ -2,7 +2,7 @@
 
 import collections
 import importlib.metadata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -10,14 +10,18 @@ import jax
 import numpy as np
 
 from jaxprob.core import optional
-from jaxprob.core.arrays import AnyArray, PyTree, gathered
+from jaxprob.core.arrays import AnyArray, PyTree, Shape, gathered
 from jaxprob.core.display import warn
+from jaxprob.core.labels import Labels, kind_of, text
 from jaxprob.models import predict
-from jaxprob.models.outline import SiteInfo, require_mapping
+from jaxprob.models.legend import Legend
+from jaxprob.models.outline import require_mapping
+from jaxprob.models.prediction.fitted import common_leading_shape
 from jaxprob.targets.adapters import by_path
 from jaxprob.targets.target import Target
 
 _SAMPLE = ("chain", "draw")
+_APART = "predictions", "prior", "prior_predictive"  # whose sizes need not be the posterior's
 
 
 class _Variable(NamedTuple):
@@ -26,20 +30,36 @@ class _Variable(NamedTuple):
     labels: Mapping[str, AnyArray] = {}  # its own, in place of the user's
 
 
+class Extras(NamedTuple):
+    """The options of `to_arviz`, as the user gave them."""
+
+    coords: Any
+    predictive: Any
+    prior: Any
+    with_log_likelihood: bool
+
+
 def convert(
     draws: PyTree,
     stats: Mapping[str, AnyArray],
     target: Target | None,
-    coords: Any,
-    predictive: Any,
-    with_log_likelihood: bool,
+    legend: Legend,
+    extras: Extras,
 ) -> Any:
     arviz, xarray = (optional.require(name, "to_arviz", "arviz") for name in ("arviz", "xarray"))
-    coords, predictive = ({} if given is None else given for given in (coords, predictive))
+    given: list[Any] = [{} if option is None else option for option in extras[:3]]
+    coords, predictive, prior = given
     require_mapping(predictive, "predictive")
+    require_mapping(prior, "prior")
     sites, draws = {} if target is None else target.outline().sites, by_path(gathered(draws))
+    shapes = {name: x.shape[2:] for name, x in draws.items()} | {
+        n: x.shape for n, x in sites.items()
+    }
+    # A site may be named after its groups, but ArviZ needs two names.
+    renamed = {dim: f"{dim}_label" if dim in shapes else dim for dim, _ in legend.coords}
+    named = {site: [renamed.get(x or "", x) for x in dims] for site, dims in legend.dims}
     groups: dict[str, dict[str, _Variable]] = collections.defaultdict(dict)
-    groups["posterior"] = {name: _named(name, x, 2, sites.get(name)) for name, x in draws.items()}
+    groups["posterior"] = {name: _named(name, x, 2, named.get(name)) for name, x in draws.items()}
     groups["sample_stats"] = {name: _Variable(np.asarray(x), ()) for name, x in stats.items()}
 
     for name, x in predictive.items():
@@ -48,21 +68,30 @@ def convert(
                 f"predictive's {name!r} has shape {np.shape(x)}, but must begin with the run's"
                 f" chains and draws, {shape}. Pass the result of jp.predict for run.draws."
             )
-        info = sites.get(name)
-        if info and np.shape(x)[2:] != info.shape:  # for new inputs, so the labels do not apply
+        if name in shapes and np.shape(x)[2:] != shapes[name]:  # so the labels do not apply
             groups["predictions"][name] = _named(name, x, 2, None)
         elif name not in draws:
-            groups["posterior_predictive"][name] = _named(name, x, 2, info)
+            dims = named.get(name) if name in shapes else None
+            groups["posterior_predictive"][name] = _named(name, x, 2, dims)
 
-    if target is not None and target.model.observed:
-        for name, data in target.model.observed.items():
-            groups["observed_data"][name] = _named(name, gathered(data.values), 0, sites[name])
-        pointwise = predict.log_likelihood(target.model, draws) if with_log_likelihood else {}
-        for name, x in gathered(pointwise).items():
-            dims = groups["observed_data"][name].dims[: x.ndim - 2]
-            groups["log_likelihood"][name] = _Variable(np.asarray(x), dims)
+    for name, x in _with_sample_axes(gathered(prior), shapes).items():
+        dims = named.get(name) if name in shapes else None
+        groups["prior" if name in draws else "prior_predictive"][name] = _named(name, x, 2, dims)
 
-    labels = _labels(groups, coords)
+    if target is not None:
+        model, scores = target.model, {}
+        for name, data in model.observed.items():
+            groups["observed_data"][name] = _named(name, gathered(data.values), 0, named.get(name))
+        if model.observed and extras.with_log_likelihood:
+            scores["log_likelihood"] = predict.log_likelihood(model, draws), "observed_data"
+        if prior or scores:
+            scores["log_prior"] = predict.log_prior(model, draws), "posterior"
+        for group, (pointwise, source) in scores.items():
+            for name, x in gathered(pointwise).items():
+                own = groups[source][name].dims[: x.ndim - 2]
+                groups[group][name] = _Variable(np.asarray(x), own)
+
+    labels = _labels(groups, coords, {renamed[dim]: _as_array(x) for dim, x in legend.coords})
     for name in groups.get("observed_data", ()):
         _drop_gaps(groups, name, labels)
     datasets = {group: _dataset(xarray, found, labels) for group, found in groups.items()}
@@ -71,11 +100,29 @@ def convert(
     return xarray.DataTree.from_dict(datasets)
 
 
-def _named(name: str, values: AnyArray, leading: int, info: SiteInfo | None) -> _Variable:
+def _with_sample_axes(prior: Mapping[str, Any], shapes: Mapping[str, Shape]) -> dict[str, AnyArray]:
+    """Draws from the prior as (chain, draw, ...), whether they have two such axes or fewer."""
+    arrays: dict[str, AnyArray] = {name: np.asarray(x) for name, x in prior.items()}
+    if arrays and not arrays.keys() & shapes.keys():
+        raise ValueError(f"prior has {list(arrays)}, but none is one of the sites, {list(shapes)}.")
+    leading = common_leading_shape({n: x for n, x in arrays.items() if n in shapes}, shapes)
+    return {name: x[(None,) * (2 - len(leading))] for name, x in arrays.items()}
+
+
+def _as_array(labels: Labels) -> np.ndarray:
+    """Numbers and dates stay what they are. All else is text, which any file format can hold."""
+    kinds = set(map(kind_of, labels)) if not any(isinstance(x, tuple) for x in labels) else set()
+    if kinds in ({"numbers"}, {"dates"}):
+        return np.array(labels, "datetime64[us]" if kinds == {"dates"} else None)
+    words = list(map(text, labels))
+    return np.array(words if len(set(words)) == len(words) else list(map(repr, labels)))
+
+
+def _named(
+    name: str, values: AnyArray, leading: int, given: Sequence[str | None] | None
+) -> _Variable:
     array, dims = np.asarray(values), []
-    for axis, dim in enumerate(
-        info.dims if info and info.dims else [None] * (array.ndim - leading)
-    ):
+    for axis, dim in enumerate(given or [None] * (array.ndim - leading)):
         dim = dim or f"{name}_dim_{axis}"
         while dim in dims:  # xarray has no two axes of one name
             dim += "_bis"
@@ -84,10 +131,12 @@ def _named(name: str, values: AnyArray, leading: int, info: SiteInfo | None) -> 
     return _Variable(array.astype(np.float32) if is_foreign else array, tuple(dims))
 
 
-def _labels(groups: Mapping[str, Mapping[str, _Variable]], coords: Any) -> dict[str, np.ndarray]:
-    """For every dimension: the user's, or else numbers."""
+def _labels(
+    groups: Mapping[str, Mapping[str, _Variable]], coords: Any, own: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """For every dimension: the user's, or those of its groups, or else numbers."""
     sizes: dict[str, tuple[int, str]] = {}
-    named = [pair for group in groups if group != "predictions" for pair in groups[group].items()]
+    named = [pair for group in groups if group not in _APART for pair in groups[group].items()]
     for name, (values, dims, _) in named:
         for dim, size in zip((*_SAMPLE, *dims)[::-1], values.shape[::-1], strict=False):
             if sizes.setdefault(dim, (size, name))[0] != size:
@@ -103,7 +152,8 @@ def _labels(groups: Mapping[str, Mapping[str, _Variable]], coords: Any) -> dict[
         warn(f"coords names {unused}, but the dimensions are {list(sizes)}.")
     labels = {}
     for dim, (size, name) in sizes.items():
-        given = next((coords[d] for d in (dim, dim.removesuffix("_bis")) if d in coords), None)
+        known = {name: x for name, x in own.items() if len(x) == size} | dict(coords)
+        given = next((known[d] for d in (dim, dim.removesuffix("_bis")) if d in known), None)
         labels[dim] = np.arange(size) if given is None else np.asarray(given)
         if labels[dim].shape != (size,):
             raise ValueError(
@@ -120,7 +170,7 @@ def _drop_gaps(
     if (seen := ~np.isnan(data.values)).all():
         return
     others = {d for other, x in groups["observed_data"].items() if other != name for d in x.dims}
-    for group in "observed_data", "posterior_predictive", "log_likelihood":
+    for group in "observed_data", "posterior_predictive", "prior_predictive", "log_likelihood":
         if (variable := groups.get(group, {}).get(name)) and (dims := variable.dims):
             kept = seen.any(tuple(range(len(dims), seen.ndim)))  # an event counts if any of it does
             # Last axes that are missing only as a whole stay as they are.

@@ -1,17 +1,24 @@
 """The table of posterior moments and diagnostics."""
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxprob import diagnostics
 from jaxprob.core import optional
-from jaxprob.core.arrays import PyTree
+from jaxprob.core.arrays import AnyArray, PyTree
 from jaxprob.core.display import Table, Tabular
+from jaxprob.core.inputs import as_names
+from jaxprob.models.arguments import is_within
+from jaxprob.models.legend import Legend
+from jaxprob.sampling.reports.rows import element_names
 from jaxprob.targets.adapters import by_path
 from jaxprob.targets.centring.maps import wrap
 
+_MOST_PRINTED, _FIRST_PRINTED = 100, 8  # rows in all, and of each site if there are more
+_NO_LEGEND = Legend()
 _FORMATS = {"ess_bulk": ".0f", "ess_tail": ".0f", "rhat": ".3f", "mcse": ".2g"}
 
 
@@ -19,18 +26,23 @@ class Summary(Tabular, dict[str, dict[str, float]]):
     """It prints as a table, and reads as `summary["theta[0]"]["mean"]`."""
 
     @classmethod
-    def of(cls, draws: PyTree, angles: Collection[str] = (), most: int | None = None) -> "Summary":
+    def of(
+        cls,
+        draws: PyTree,
+        angles: Collection[str] = (),
+        most: int | None = None,
+        legend: Legend = _NO_LEGEND,
+    ) -> "Summary":
         """`angles` names the sites that are. `most` limits the rows of each site."""
         rows = cls()
-        for name, values in by_path(draws).items():
+        for name, values in (draws if isinstance(draws, _Chosen) else by_path(draws)).items():
             if values.size == 0:
                 continue
             flat = np.asarray(values).reshape(*values.shape[:2], -1)[..., :most]
             columns = _columns(
                 _unwrapped(flat.astype(float)) if name in angles else flat.astype(float)
             )
-            for i, index in zip(range(flat.shape[2]), np.ndindex(values.shape[2:]), strict=False):
-                label = f"{name}{list(index)}" if index else name
+            for i, label in enumerate(element_names(name, values.shape[2:], legend, most)):
                 rows[label] = {title: float(column[i]) for title, column in columns.items()}
         return rows
 
@@ -41,12 +53,47 @@ class Summary(Tabular, dict[str, dict[str, float]]):
 
     def _table(self) -> Table:
         rows = [["", *next(iter(self.values()), {})]]
-        for label, row in self.items():
+        shown = self._rows_to_print()
+        for label, row in ((label, self[label]) for label in shown):
             spec = _format_for(row["sd"], row["mean"])
             rows.append(
                 [label, *(format(x, _FORMATS.get(title, spec)) for title, x in row.items())]
             )
-        return Table(rows, is_numeric=True)
+        note = (
+            f"Shown: {len(shown)} of {len(self):,} rows, the first of each site and those with its"
+            " worst rhat and ess_bulk. Index the summary, or use to_pandas(), for the rest."
+        )
+        return Table(rows, notes=[note] * (len(shown) < len(self)), is_numeric=True)
+
+    def _rows_to_print(self) -> list[str]:
+        if len(self) <= _MOST_PRINTED:
+            return list(self)
+        sites = [list(rows) for _, rows in itertools.groupby(self, lambda x: x.partition("[")[0])]
+        if len(sites) > _MOST_PRINTED // 2:
+            return self._telling(list(self), _MOST_PRINTED // 2)
+        first = max(min(_MOST_PRINTED // len(sites) - 2, _FIRST_PRINTED), 0)
+        return [label for labels in sites for label in self._telling(labels, first)]
+
+    def _telling(self, labels: list[str], first: int) -> list[str]:
+        rhat, ess = (np.array([self[x][title] for x in labels]) for title in ("rhat", "ess_bulk"))
+        worst = np.nan_to_num(rhat).argmax(), np.nan_to_num(ess, nan=np.inf).argmin()
+        return [labels[i] for i in sorted({*range(min(first, len(labels))), *worst})]
+
+
+class _Chosen(dict[str, AnyArray]):
+    """Draws by site, in an order that is to be kept."""
+
+
+def chosen_sites(draws: PyTree, names: Sequence[Any]) -> PyTree:
+    """Those of these names, or within these scopes. No names choose all."""
+    sites, chosen = by_path(draws), _Chosen()
+    for name in (name for given in names for name in as_names(given)):
+        if not (found := {site: x for site, x in sites.items() if is_within(site, [name])}):
+            raise ValueError(
+                f"summary names {name!r}, which has no draws. It may name: {[*sites]}."
+            )
+        chosen.update(found)
+    return chosen if names else draws
 
 
 def _columns(values: np.ndarray) -> dict[str, np.ndarray]:

@@ -10,11 +10,14 @@ from jaxprob.core.display import listing
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.diagnostics._convergence import rhat_and_ess
 from jaxprob.mcmc._algorithm import Kernel
+from jaxprob.models.legend import Legend
 from jaxprob.sampling.collapse import direction_of_each_site
+from jaxprob.sampling.reports.rows import element_names
 from jaxprob.sampling.state import Health
 from jaxprob.targets.packing import Packing
 
 _LEAST_ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
+_MOST_GROUPS = 3
 _MOST_SATURATED = 0.05
 _LEAST_ENERGY_FRACTION = 0.3
 _NON_CENTRED = "a non-centred form, if reparameterize= does not reach their hierarchy"
@@ -29,6 +32,7 @@ class Findings(Pytree):
     interrupted: np.ndarray
     packing: Packing = static()
     kernel: Kernel = static()
+    legend: Legend = static(default=Legend())
 
 
 def find_problems(run: Findings) -> list[str]:
@@ -56,11 +60,20 @@ def _interruption(run: Findings) -> Iterator[str]:
 def _worst_sites(run: Findings, badness: np.ndarray, threshold: float) -> str:
     """The sites with a coordinate at least this bad, the worst first."""
     parts = np.split(np.nan_to_num(badness, nan=-np.inf), np.cumsum(run.packing.sizes)[:-1])
-    worst = {
-        name: part.max() for name, part in zip(run.packing.names, parts, strict=True) if part.size
-    }
-    names = sorted(worst, key=lambda name: -worst[name])
-    return listing([name for name in names if worst[name] >= threshold] or names[:1])
+    sites = {name: part for name, part in zip(run.packing.names, parts, strict=True) if part.size}
+    names = sorted(sites, key=lambda name: -sites[name].max())
+    names = [name for name in names if sites[name].max() >= threshold] or names[:1]
+    return listing(x for name in names for x in _worst_groups(run, name, sites[name], threshold))
+
+
+def _worst_groups(run: Findings, site: str, badness: np.ndarray, threshold: float) -> list[str]:
+    """Its labelled elements that are this bad. If there are many, the site and the worst one."""
+    shape, count = run.packing.shapes_by_site[site], max(int(np.sum(badness >= threshold)), 1)
+    if not any(run.legend.labels_of(site, shape)):
+        return [site]
+    names = element_names(site, shape, run.legend)
+    worst = [names[i] for i in np.argsort(-badness, kind="stable")[:count]]
+    return worst if count <= _MOST_GROUPS else [site, worst[0]]
 
 
 def _sites_that_go_with(run: Findings, signal: np.ndarray) -> str:

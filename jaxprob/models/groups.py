@@ -1,0 +1,110 @@
+"""The groups into which the labels of some columns divide a table's rows."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxprob.core import labels as labelling
+from jaxprob.core.arrays import to_device
+from jaxprob.core.display import listing
+from jaxprob.core.host import array_module, on_host
+from jaxprob.core.inputs import NeedsValues
+from jaxprob.core.labels import Labels, Numbered
+from jaxprob.core.pytree import Pytree, static
+from jaxprob.models.frame import By, Columns, Frame, Unreadable, is_frame
+
+
+class Groups(Pytree):
+    """What `jp.groups` returns. Its length is the number of groups.
+
+    Attributes:
+        codes: For each row, the number of its group, from 0.
+        labels: A tuple with the label of each group.
+        name: That of the column, or of the columns with colons between them.
+    """
+
+    codes: Array
+    labels: Labels = static()
+    name: str = static()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def _brief(self) -> str:
+        return f"<{len(self)} groups by {self.name}: {listing(map(labelling.text, self.labels))}>"
+
+
+def groups(frame: Any, *columns: Hashable) -> Groups:
+    """Number the rows of a pandas or polars frame, or of a dict of columns, by their labels.
+
+    Labels may be strings, numbers or dates. They are sorted, or in a categorical's own order.
+    Several columns give the combinations that occur, as tuples. `codes` has the shape `(rows,)`.
+
+    It works inside a model and outside. As a site's `shape=` it stands for its size, and as its
+    `dims=` for its name. Either labels that axis in summaries, in ArviZ and for `jp.predict`.
+    Frames that one model groups by the same columns share their labels.
+
+    >>> county = jp.groups({"county": ["Lake", "Cook", "Lake"]}, "county")
+    >>> print(county.labels, county.codes, len(county))
+    ('Cook', 'Lake') [1 0 1] 2
+    """
+    if not (is_frame(frame) or isinstance(frame, Frame | Mapping)):
+        raise TypeError(
+            "groups takes a data frame or a dict of columns, and then their names, as in"
+            f" jp.groups(df, 'county'), but was given a {type(frame).__name__}."
+        )
+    if not columns or any(isinstance(column, list) for column in columns):
+        raise TypeError("Name each column to group by, as in jp.groups(df, 'state', 'year').")
+    known = list(frame) if isinstance(frame, Mapping) else list(frame.columns)
+    if lacking := [column for column in columns if column not in known]:
+        raise KeyError(f"The frame has no column {lacking[0]!r} to group by. It has {known}.")
+    by = By(columns)
+    if isinstance(frame, Frame | Columns):
+        return _ask_for_labels(frame, by) if (found := frame._grouped(by)) is None else found
+    if any(_has_lost_its_labels(frame[column]) for column in columns):
+        return _ask_for_labels(frame, by)
+    parts = [_number(frame[column], column) for column in columns]
+    if len(lengths := {len(part.codes) for part in parts}) > 1:
+        raise ValueError(f"The columns {list(columns)} must be equally long, not {lengths}.")
+    codes, labels = labelling.combine(parts)
+    return Groups(to_device(codes, jnp.result_type(int)), labels, str(by))
+
+
+def recoded(codes: Array, old: Labels, new: Labels) -> Array:
+    """The codes of the same labels in another list of them. A gap stays one."""
+    codes, places = on_host(codes), labelling.places(old, new)
+    xp = array_module(codes)
+    found = xp.asarray(places)[xp.nan_to_num(codes).astype(int)]
+    return to_device(xp.where(codes == codes, found, codes), codes.dtype)
+
+
+def _has_lost_its_labels(column: Any) -> bool:
+    return isinstance(column, Unreadable | jax.core.Tracer)
+
+
+def _ask_for_labels(frame: Any, by: By) -> Groups:
+    raise NeedsValues(
+        f"jp.groups cannot see the labels of {str(by)!r}, since this frame is traced. Give the"
+        " model the frame itself, outside jit, and call jp.groups on it before anything else."
+        " Or call jp.groups outside, and pass its result in.",
+        frame,
+        by,
+    )
+
+
+def _number(column: Any, name: Hashable) -> Numbered:
+    numbered = labelling.number(column, f"The column {name!r}")
+    if len(gaps := np.flatnonzero(numbered.codes < 0)):
+        row = int(gaps[0])
+        own = column.index[row] if hasattr(column, "iloc") else row
+        index = "" if str(own) == str(row) else f", whose index is {own}"
+        more = f" (and in {len(gaps) - 1} more)" if len(gaps) > 1 else ""
+        raise ValueError(
+            f"The column {name!r} has a gap in row {row}{index}{more}, which therefore has no"
+            " group. Drop those rows, or give them a label of their own."
+        )
+    return numbered

@@ -1,0 +1,55 @@
+"""What a question is given of a fit: its draws, and whatever else it knows."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxprob.core.arrays import Shape, is_traced
+from jaxprob.core.inputs import as_data
+from jaxprob.models.batching import leading_shape
+from jaxprob.models.legend import Legend
+from jaxprob.models.observations import Imputed, Observation
+from jaxprob.models.outline import Outline, require_mapping
+from jaxprob.models.rewriting.imputation import SUFFIX
+
+
+class Fitted(NamedTuple):
+    draws: Mapping[str, Any]
+    legend: Legend = Legend()
+    observed: Mapping[str, Observation] = {}  # if the run has kept its target
+
+    @classmethod
+    def of(cls, source: Any) -> "Fitted":
+        """From a `Run`, or from a dict of draws."""
+        fitted = source._as_fitted() if hasattr(type(source), "_as_fitted") else cls(source)
+        require_mapping(fitted.draws, "draws")
+        return fitted
+
+    def draws_for(self, outline: Outline) -> dict[str, Any]:
+        """Without those of gaps that this model does not have."""
+        spare = {site + SUFFIX for site in outline.sites}.difference(outline.sites)
+        return {name: x for name, x in self.draws.items() if name not in spare}
+
+    def fills(self, site: str, data: Observation) -> bool:
+        """Whether it has draws of the gaps in this data."""
+        if not isinstance(data, Imputed) or site + SUFFIX not in self.draws:
+            return False
+        own = self.observed.get(site, data)
+        is_same = is_traced(own, data) or np.array_equal(own.values, data.values, equal_nan=True)
+        return is_same and np.shape(self.draws[site + SUFFIX])[-1:] == np.shape(data.positions)  # type: ignore[arg-type]
+
+
+def as_arrays(draws: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: as_data(value, f"The draws of {name!r}") for name, value in draws.items()}
+
+
+def common_leading_shape(draws: Mapping[str, Array], shapes: Mapping[str, Shape]) -> Shape:
+    leading = {name: leading_shape(name, x, shapes[name]) for name, x in draws.items()}
+    if len(set(leading.values())) > 1 or any(len(shape) > 2 for shape in leading.values()):
+        raise ValueError(
+            "Before its site's own shape, every array in draws must have the same (chain, draw) or"
+            f" (draw,) axes, but they have {leading}."
+        )
+    return next(iter(leading.values()), ())
