@@ -88,6 +88,7 @@ from jaxprob.models.model import Model, model
 from jaxprob.models.observations import between, censored, impute, missing
 from jaxprob.models.predict import log_likelihood, predict, prior_predictive
 from jaxprob.models.site import Site
+from jaxprob.sampling.evidence.estimate import evidence
 from jaxprob.sampling.run import Run, load
 from jaxprob.sampling.samplers import hmc, nuts
 from jaxprob.targets.potential import potential
@@ -180,6 +181,7 @@ __all__ = [
     "debug",
     "diagnostics",
     "do",
+    "evidence",
     "expectation",
     "fit",
     "from_unconstrained",
