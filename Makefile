@@ -42,6 +42,9 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/fitting.py race $(DATA)
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/funnels.py
+	$(BIN)/python benchmarks/discrete.py gradients
+	$(BIN)/python benchmarks/discrete.py scaling
+	$(BIN)/python benchmarks/discrete.py race
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -86,7 +86,8 @@ from jaxprob.models.do import do
 from jaxprob.models.groups import groups
 from jaxprob.models.model import Model, model
 from jaxprob.models.observations import between, censored, impute, missing
-from jaxprob.models.predict import log_likelihood, predict, prior_predictive
+from jaxprob.models.predict import predict, prior_predictive
+from jaxprob.models.scores import log_likelihood
 from jaxprob.models.site import Site
 from jaxprob.sampling.evidence.estimate import evidence
 from jaxprob.sampling.run import Run, load

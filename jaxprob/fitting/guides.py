@@ -40,30 +40,42 @@ class FlatGuide(NamedTuple):
     target: Target
 
     def draw(self, key: Array, shape: Shape) -> tuple[PyTree, Array]:
-        def push(drawn: tuple[Array, Array]) -> tuple[PyTree, Array]:
-            x, log_prob = drawn
-            return self.target.constrain(
-                self.target.packing.unpack(x)
-            ), log_prob - self.target.log_det(x)
+        def push(drawn: tuple[Array, Array, Array | None]) -> tuple[PyTree, Array]:
+            x, log_prob, key = drawn
+            z = self.target.packing.unpack(x)
+            fixed = self.target.drawn_at(z, key)
+            return fixed.constrain(z), log_prob + self._correction(fixed, x)
 
-        return map_in_blocks(push, self.distribution.sample_and_log_prob(key, shape), shape)
+        x, log_prob = self.distribution.sample_and_log_prob(key, shape)
+        keys = self.target.summation and split_key(jax.random.fold_in(key, 1), shape)
+        return map_in_blocks(push, (x, log_prob, keys), shape, self.target.draws_at_once)
 
     def log_prob(self, values: Sites) -> Array:
         shapes = self.target.outline().shapes("unknown")
-        return map_over_values(FlatGuide._pull, self, values, shapes)
+        return map_over_values(
+            FlatGuide._pull, self, values, shapes, None, self.target.draws_at_once
+        )
 
     def weigh(self, key: Array, count: int) -> Weights:
         x, own = self.distribution.sample_and_log_prob(key, (count,))
-        log_weights = map_in_blocks(self.target.log_density, x, (count,)) - own
+        log_weights = (
+            map_in_blocks(self.target.log_density, x, (count,), self.target.draws_at_once) - own
+        )
         return Weights(log_weights, self.target.packing.unpack(x))
 
     def _pull(self, values: Sites) -> Array:
         x = self.target.packing.pack(self.target.unconstrain(values))
         is_inside = jnp.isfinite(x).all()
         x = jnp.where(is_inside, x, 0)
-        result = self.distribution.log_prob(x) - self.target.log_det(x)
+        result = self.distribution.log_prob(x) + self._correction(self.target.at(values), x)
         has_nan = jnp.array([jnp.isnan(value).any() for value in values.values()]).any()
         return jnp.where(is_inside, result, jnp.where(has_nan, jnp.nan, -jnp.inf))
+
+    def _correction(self, fixed: Target, x: Array) -> Array:
+        """From the density of x to that of the values, of which the discrete ones are exact."""
+        if self.target.summation is None:
+            return -fixed.log_det(x)
+        return fixed.log_density(x) - self.target.log_density(x) - fixed.log_det(x)
 
 
 class SiteGuide(NamedTuple):

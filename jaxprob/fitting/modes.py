@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxprob.core import moved
 from jaxprob.core.arrays import is_traced
+from jaxprob.core.display import listing
 from jaxprob.core.inputs import as_count, as_key
 from jaxprob.core.pytree import Pytree
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
@@ -126,6 +127,8 @@ def optimize(
 ) -> Mode:
     """The values that maximise the target's density: the best result from several random starts.
 
+    Discrete unknowns are summed out, and are then given their likeliest joint values at the mode.
+
     Args:
         target: Anything that `jp.nuts` takes.
         key: A JAX random key, for the starts.
@@ -199,15 +202,28 @@ class _Search(NamedTuple):
             return unpack(chosen), points[0]
 
         starts = Starts.prepare(with_automatic_axes(subject), self.init, key, count)
-        chosen, tried = call_traced(begin, starts, key)
-        minimum = best_of(Landscape(loss, starts.target, chosen), chosen, self.optimizer, max_steps)
+        target = starts.target
+        if conclude is _fit_gaussian:
+            target.require_continuous("jp.laplace")
+        if target.moving_supports and not jacobian:
+            raise ValueError(
+                f"The support of {listing(target.moving_supports)} depends on a discrete unknown,"
+                " so the density is known only on unconstrained space. Pass jacobian=True."
+            )
+        if target.size == 0:
+            tried, total = np.zeros((1, 0), target.dtype), call_traced(loss, target, {})
+            minimum = Minimum({}, total, settled=np.True_, runaway={}, unsettled={})
+        else:
+            chosen, tried = call_traced(begin, starts, key)
+            minimum = best_of(Landscape(loss, target, chosen), chosen, self.optimizer, max_steps)
         if not is_traced(minimum) and not minimum.loss < np.inf:
-            raise no_start_error(starts.target, jax.device_get(tried), bool(starts.given))
-        return call_traced(conclude, starts.target, minimum, key)
+            raise no_start_error(target, jax.device_get(tried), bool(starts.given))
+        return call_traced(conclude, target, minimum, key)
 
 
 def _report_mode(target: Target, minimum: Minimum, _key: Array) -> Mode:
-    return Mode(target.constrain(minimum.params), -minimum.loss, minimum.converged, minimum)
+    values = target.drawn_at(minimum.params, None).constrain(minimum.params)
+    return Mode(values, -minimum.loss, minimum.converged, minimum)
 
 
 def _fit_gaussian(target: Target, minimum: Minimum, key: Array) -> LaplaceApproximation:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -24,9 +25,17 @@ def leading_shape(name: str, value: Array, shape: Shape) -> Shape:
 
 
 def map_over_values(
-    f: Callable[..., Any], subject: Any, values: Mapping[str, Any], shapes: Mapping[str, Shape]
+    f: Callable[..., Any],
+    subject: Any,
+    values: Mapping[str, Any],
+    shapes: Mapping[str, Shape],
+    key: Array | None = None,
+    at_once: int | None = None,
 ) -> Any:
-    """`f(subject, one value for each site)`, over the values' leading axes, which broadcast."""
+    """`f(subject, one value for each site)`, over the values' leading axes, which broadcast.
+
+    With a key, `f` is given one of its own too.
+    """
     arrays = {name: as_data(value, f"The value of {name!r}") for name, value in values.items()}
     leading = {name: leading_shape(name, array, shapes[name]) for name, array in arrays.items()}
     try:
@@ -36,8 +45,9 @@ def map_over_values(
             f"The axes before the sites' own must broadcast together, but are {leading}."
         ) from None
 
-    def mapped(subject: Any, arrays: dict[str, Array]) -> Any:
+    def mapped(subject: Any, arrays: dict[str, Array], key: Array | None) -> Any:
         full = {name: jnp.broadcast_to(x, shape + shapes[name]) for name, x in arrays.items()}
-        return map_in_blocks(lambda one: f(subject, one), full, shape)
+        inputs = (full,) if key is None else (full, jax.random.split(key, shape))
+        return map_in_blocks(lambda one: f(subject, *one), inputs, shape, at_once)
 
-    return call_traced(mapped, subject, arrays)
+    return call_traced(mapped, subject, arrays, key)

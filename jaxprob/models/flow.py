@@ -9,11 +9,10 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
-import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jaxprob.core.arrays import AnyArray, is_traced
+from jaxprob.core.arrays import AnyArray
 from jaxprob.debug._labels import line_of
 from jaxprob.models.outline import Outline, unknown_named_by
 from jaxprob.tracing import numpy_rules
@@ -116,7 +115,7 @@ def _read(
 
     def lift(x: AnyArray) -> Value:
         source = sources.get(id(x), Source("constant") if getattr(x, "ndim", 0) else None)
-        if not _is_readable(x):
+        if not numpy_rules.is_readable(x):
             return Value([], source=source)
         return Value([], lambda: np.asarray(x)[(None,) * depth], source=source)
 
@@ -144,13 +143,6 @@ def _read(
         return outputs
 
     return interpret(code, inputs, apply, lift)
-
-
-def _is_readable(x: AnyArray) -> bool:
-    if not isinstance(x, jax.Array):
-        return isinstance(x, int | float) or hasattr(x, "__array__")
-    is_key = jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended)
-    return not (is_traced(x) or is_key) and x.is_fully_addressable
 
 
 def _outputs(equation: JaxprEqn, inputs: list[Value], depth: int) -> list[Value]:

@@ -133,7 +133,8 @@ def impute(y: Any) -> Imputed:
     """An observation whose NaN entries are unknowns: one vector, named `<site>.imputed`.
 
     They are in the order of `y[np.isnan(y)]`. The site returns `y` with the gaps filled, so choose
-    this over `missing` when the model goes on to use the value. The site must be continuous.
+    this over `missing` when the model goes on to use the value. The gaps of a discrete site
+    are summed out, and it returns integers.
 
     >>> @jp.model
     ... def heights(site):

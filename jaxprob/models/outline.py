@@ -98,6 +98,10 @@ class Outline:
     def of_kind(self, *kinds: Kind) -> dict[str, SiteInfo]:
         return {name: info for name, info in self.sites.items() if info.kind in kinds}
 
+    def as_records(self, names: Iterable[str]) -> "Outline":
+        changed = {name: dataclasses.replace(self.sites[name], kind="record") for name in names}
+        return dataclasses.replace(self, sites=self.sites | changed)
+
     def shapes(self, *kinds: Kind) -> dict[str, Shape]:
         return {name: info.shape for name, info in self.of_kind(*kinds).items()}
 

@@ -2,21 +2,16 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jax import Array
 
-from jaxprob.core import labels as labelling
 from jaxprob.core.arrays import Shape
-from jaxprob.core.display import listing, warn
 from jaxprob.core.inputs import as_key, as_names, as_shape
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.models.model import Model, require_model, split_key
-from jaxprob.models.observations import Imputed
-from jaxprob.models.prediction.fitted import Fitted, as_arrays, common_leading_shape
+from jaxprob.models.prediction.fitted import Fitted
 from jaxprob.models.prediction.matching import Match
 from jaxprob.models.prediction.plan import Options, Plan
-from jaxprob.models.trace import Entry, Variable
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
 
@@ -97,94 +92,3 @@ def _forward(
 
     arguments = model._observing({}), key, plan.carried, plan.draws
     return call_traced(predict_all, *with_automatic_axes(arguments))
-
-
-@lenient
-@apart_from_the_current_mesh()
-def log_likelihood(model: Model, draws: Any) -> dict[str, Array]:
-    """log p(y_i | draw) for every event y_i of every observed site.
-
-    Each result has the draws' leading axes, and then the data's shape without its event axes.
-    An event that is missing or imputed scores 0. Factors are left out, with a warning if one
-    depends on data. `draws` is a dict by site, or a `Run`, whose groups are matched by label.
-
-    >>> @jp.model
-    ... def line(site, x):
-    ...     site("y", jp.Normal(site("slope", jp.Normal(0, 1)) * x, 0.5))
-    >>> posterior = jp.condition(line([1, 2, 3]), y=[1.1, 1.9, 3.2])
-    >>> jp.log_likelihood(posterior, {"slope": jnp.ones((4, 100))})["y"].shape
-    (4, 100, 3)
-    """
-    require_model(model, "The first argument of log_likelihood")
-    if not model.observed:
-        raise ValueError(
-            f"The {model._title} has no observed site. Give it data with jp.condition."
-        )
-    fitted = Fitted.of(draws)
-    match = Match.of(model, fitted.legend, only_with_rows=True)
-    model, outline = match.model, match.outline
-    flow = model._check_data(outline, match.counts_to_check())
-    for name in outline.of_kind("factor"):
-        if any(source.kind != "unknown" for source in flow.parents(name)):
-            warn(
-                f"The factor {name!r} depends on data, but is left out of the log likelihood, and"
-                " so of LOO and WAIC. If it is likelihood, write it as an observed site."
-            )
-    given, shape = _read_unknowns(match, fitted)
-
-    def score_all(model: Model, given: dict[str, Array]) -> dict[str, Array]:
-        def score_one(values: dict[str, Array]) -> dict[str, Array]:
-            trace = model._run_at(values)
-            return {name: _score_data(trace[name]) for name in model.observed}
-
-        return model._differentiable(lambda: map_in_blocks(score_one, given, shape))
-
-    return call_traced(score_all, *with_automatic_axes((model, given)))
-
-
-@lenient
-@apart_from_the_current_mesh()
-def log_prior(model: Model, draws: Any) -> dict[str, Array]:
-    """log p(x_i | what comes before) for every event of every unknown that has a proper prior."""
-    fitted = Fitted.of(draws)
-    match = Match.of(model, fitted.legend)
-    given, shape = _read_unknowns(match, fitted)
-    proper = [name for name in given if not match.outline.sites[name].is_improper]
-
-    def score_all(model: Model, given: dict[str, Array]) -> dict[str, Array]:
-        def score_one(values: dict[str, Array]) -> dict[str, Array]:
-            entries = model._run_at(values).items()
-            return {n: x.log_prob() for n, x in entries if n in proper and isinstance(x, Variable)}
-
-        return map_in_blocks(score_one, given, shape)
-
-    return call_traced(score_all, *with_automatic_axes((match.model, given))) if proper else {}
-
-
-def _read_unknowns(match: Match, fitted: Fitted) -> tuple[dict[str, Array], Shape]:
-    """The draws of every unknown, in this model's groups, and their leading shape."""
-    draws = fitted.draws_for(match.outline)
-    given = as_arrays(match.outline.pick_unknowns(draws, "draws", "observed", "record"))
-    shape = common_leading_shape(given, {name: match.fitted_shape(name) for name in given})
-    match.warn_of_bare_axes(given)
-    for name in given:
-        for axis, change in match.axes[name].items():
-            if change.unseen:
-                raise ValueError(
-                    f"The fit has no draws of {name!r} for the {change.name}"
-                    f" {listing(map(labelling.text, change.unseen))}. Draw them with jp.predict,"
-                    " and pass its result together with the run's draws, as one dict."
-                )
-            if change.used != change.fitted:
-                given[name] = given[name].take(change.sources, len(shape) + axis)
-    return given, shape
-
-
-def _score_data(entry: Entry) -> Array:
-    """An imputed value is no data: it is integrated out if the family can do that."""
-    assert isinstance(entry, Variable) and entry.observation is not None
-    d, values = entry.distribution, entry.observation.values
-    if not isinstance(entry.observation, Imputed):
-        return entry.log_prob()
-    observed = (~jnp.isnan(values)).any(tuple(range(-d._gap_ndim, 0)), keepdims=True)
-    return d.marginal_log_prob(entry.value, observed)

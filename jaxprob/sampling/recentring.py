@@ -62,7 +62,7 @@ class Recentring(NamedTuple):
             new[name] = jax.tree.map(lambda x, like: x.astype(like.dtype), found, old[name])
         moved = self._view(old, new, position, gradient, window.length).moved
         is_sound = (xp.isfinite(moved).all(-1) | ~used).all()
-        new, moved = host.choose(is_sound, (new, moved), lambda: (old, position))
+        new, moved = host.choose(is_sound, (new, moved), lambda: (dict(old), position))
         evidence = jax.tree.map(lambda x: xp.broadcast_to(x, (len(position), *x.shape)), new)
         return chains._replace(evidence=evidence, replay=moved)
 

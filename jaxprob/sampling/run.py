@@ -278,7 +278,8 @@ def load(path: Any, target: Any = None) -> Run:
     if target is None:
         return Run._of(saved, None)
     found = _reunite(saved, target, repr(str(path)))[0].target
-    draws, legend = session.draws_of(found, saved.state), found.legend.with_categories(found.model)
+    draws = session.draws_of(found, saved.plan, saved.state)
+    legend = found.legend.with_categories(found.model)
     return Run._of(saved._replace(angles=found.angles, draws=draws, legend=legend), found)
 
 
@@ -292,7 +293,9 @@ def _reunite(
     staged = StagedTarget.of(target, survey(target, only=saved.state.chains.evidence or ()))
     mesh = checked_mesh(mesh, jax.tree.leaves(staged.gradient), saved.state.num_chains)
     plan = saved.plan.replace(mesh=mesh)
-    if not is_traced(staged.gradient, saved.state):
+    if target.size == 0:
+        _require_the_same(target, saved.packing, saved.state)
+    elif not is_traced(staged.gradient, saved.state):
         with session.engine_for(staged, plan) as (pacer, _):
             if difference := find_difference(
                 staged, saved.packing, saved.state, pacer, saved.landmarks

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -14,6 +15,7 @@ from jaxprob.core.strictness import LenientThreads
 from jaxprob.sampling.driver import drive_from_host, drive_in_trace
 from jaxprob.sampling.engine import placement
 from jaxprob.sampling.engine.pacing import Pacer
+from jaxprob.sampling.exact import without_moving
 from jaxprob.sampling.files.checkpoint import Checkpoint
 from jaxprob.sampling.memory import require_room
 from jaxprob.sampling.plan import Plan
@@ -24,6 +26,8 @@ from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced, compile_ahead, usable_cores
+
+_DISCRETE_STREAM = np.uint32(2**32 - 1)  # the sampler folds in counts, which never get so far
 
 
 def run_to_completion(
@@ -37,17 +41,22 @@ def run_to_completion(
     target, chart = staged.target, staged.chart
     positions = jax.ShapeDtypeStruct((state.num_chains, plan.num_draws, target.size), target.dtype)
     require_room(positions)
+    if target.size == 0:
+        state = without_moving(target, plan, state)
+        return state, draws_of(target, plan, state)
     if is_inside_trace() or is_traced(staged.gradient, plan, state):
         if checkpoint is not None:
             raise ValueError("checkpoint= writes a file, so it cannot be used under jit or vmap.")
         advance = placement.in_trace(staged.gradient, plan.kernel, plan.mesh)
         course = Course(target, plan, chart and Recentring.in_trace(chart, target))
         state = drive_in_trace(course, state, advance)
-        return state, draws_of(target, state)
+        return state, draws_of(target, plan, state)
 
     with engine_for(staged, plan) as (pacer, threads):
         recentring = chart and Recentring.from_host(chart, target, state.num_chains, threads)
-        constrain = compile_ahead(threads, _constrain_all, target, positions)
+        constrain = compile_ahead(
+            threads, _constrain_all, target, positions, _key_for(target, plan)
+        )
         require_room(positions, constrain.output)
         if checkpoint is not None:
             plan, state = checkpoint.resume(staged, plan, state, pacer)
@@ -55,8 +64,8 @@ def run_to_completion(
         state = _until_done_or_interrupted(course, state, pacer, progress, checkpoint)
         state = state.replace(kept=(state.all_draws(),))
         if state.interrupted:
-            return state, draws_of(target, state)
-        draws = constrain(target, state.all_draws().position)
+            return state, draws_of(target, plan, state)
+        draws = constrain(target, state.all_draws().position, _key_for(target, plan))
         if checkpoint is not None:
             checkpoint.write(plan, state, draws)
     return state, draws
@@ -72,12 +81,28 @@ def engine_for(staged: StagedTarget, plan: Plan) -> Iterator[tuple[Pacer, Execut
         threads.shutdown(wait=False, cancel_futures=True)
 
 
-def draws_of(target: Target, state: RunState) -> PyTree:
-    return call_traced(_constrain_all, target, state.all_draws().position)
+def draws_of(target: Target, plan: Plan, state: RunState) -> PyTree:
+    return call_traced(_constrain_all, target, state.all_draws().position, _key_for(target, plan))
 
 
-def _constrain_all(target: Target, positions: Array) -> PyTree:
-    return map_in_blocks(target.constrain, target.packing.unpack(positions), positions.shape[:2])
+def _key_for(target: Target, plan: Plan) -> Array | None:
+    return None if target.summation is None else plan.key
+
+
+def _constrain_all(target: Target, positions: Array, key: Array | None) -> PyTree:
+    z, shape = target.packing.unpack(positions), positions.shape[:2]
+    if key is None:
+        return map_in_blocks(target.constrain, z, shape)
+
+    def draw(inputs: tuple[dict[str, Array], Array, Array]) -> PyTree:
+        # A draw's key depends on its place alone, so that a longer run repeats the earlier ones.
+        z, chain, number = inputs
+        own = jax.random.fold_in(jax.random.fold_in(stream, chain), number)
+        return target.drawn_at(z, own).constrain(z)
+
+    stream = jax.random.fold_in(key, _DISCRETE_STREAM)
+    chains, numbers = jnp.indices(shape, np.int32)
+    return map_in_blocks(draw, (z, chains, numbers), shape, target.draws_at_once)
 
 
 def _until_done_or_interrupted(

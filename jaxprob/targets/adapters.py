@@ -45,7 +45,7 @@ class Naming(Pytree):
     def from_sites(self, sites: dict[str, Array]) -> PyTree:
         if self.structure is None:
             return sites
-        return self.structure.unflatten(sites[name] for name in self.names)
+        return self.structure.unflatten(map(sites.get, self.names))  # None for what is summed out
 
 
 def by_path(tree: PyTree, is_leaf: Callable[[object], bool] | None = None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from jaxprob.core.inputs import describe_first
 from jaxprob.core.parameters import Parametrised, require_member
 from jaxprob.debug import explain_nan
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.models.trace import Variable, log_terms
+from jaxprob.models.trace import Trace, Variable, log_terms
 from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import call_traced
 
@@ -45,14 +45,14 @@ def _find_fault(target: Target, candidates: AnyArray) -> tuple[str, AnyArray]:
     """In words, and with the candidate at which it shows."""
 
     def totals(target: Target, position: Array) -> dict[str, Array]:
-        trace = target.run(target.packing.unpack(position))
+        trace = _likeliest_run(target, position)
         return {name: term.sum() for name, term in log_terms(trace).items()}
 
     def all_totals(target: Target, candidates: Array) -> dict[str, Array]:
         return jax.lax.map(lambda position: totals(target, position), candidates)
 
     z = target.packing.unpack(np.asarray(candidates))
-    for name in target.outline().of_kind("unknown"):
+    for name in target.continuous_outline().of_kind("unknown"):
         if not np.isfinite(z[name]).reshape(len(candidates), -1).all(1).any():
             return (
                 f"The value of {name!r} must lie strictly inside its support, and does not.",
@@ -70,6 +70,11 @@ def _find_fault(target: Target, candidates: AnyArray) -> tuple[str, AnyArray]:
     return _describe_site(target, names[culprit], position), position
 
 
+def _likeliest_run(target: Target, position: Array) -> Trace:
+    z = target.packing.unpack(position)
+    return target.drawn_at(z, None).run(z)
+
+
 def _describe_gradient(target: Target, position: AnyArray) -> str:
     gradient = np.asarray(call_traced(Target.value_and_grad, target, position)[1])
     names = [
@@ -85,7 +90,7 @@ def _describe_gradient(target: Target, position: AnyArray) -> str:
 
 def _describe_site(target: Target, name: str, position: AnyArray) -> str:
     def inspect_site(target: Target, position: Array) -> tuple[Distribution | None, Array, Array]:
-        entry = target.run(target.packing.unpack(position))[name]
+        entry = _likeliest_run(target, position)[name]
         d = entry.distribution if isinstance(entry, Variable) else None
         return d, entry.value, log_terms({name: entry})[name]
 

@@ -85,6 +85,11 @@ class Minibatches(NamedTuple):
 
     def log_density(self, target: Target, x: Array, first: Array) -> Array:
         """With the batch that starts at this row."""
+        if self.names and target.summation is not None:
+            raise ValueError(
+                f"batch_size= cannot be used with the discrete unknowns {target.summation.sites}:"
+                " the sum over them is no sum over rows. Use jp.Mixture, or fit on all the data."
+            )
         return target.replace(model=self._take(target.model, first)).log_density(x, self._weights)
 
     def log_joint(self, target: Target, values: Sites, first: Array) -> Array:
@@ -143,5 +148,5 @@ def _count_rows(model: Model, names: tuple[str, ...]) -> int:
 def _per_row(name: str) -> ValueError:
     return ValueError(
         f"Site {name!r} has an unknown for each row, so batch_size= cannot be used: a batch would"
-        " say nothing of the other rows' unknowns. Sum it out, or fit on all the data."
+        " say nothing of the other rows' unknowns. Use jp.Mixture, or fit on all the data."
     )

@@ -49,7 +49,8 @@ class Packing(NamedTuple):
         return jnp.result_type(float, *self.dtypes)
 
     def pack(self, sites: Mapping[str, Array]) -> Array:
-        return jnp.concatenate([sites[name].ravel() for name in self.names], dtype=self.dtype)
+        parts = [sites[name].ravel() for name in self.names]
+        return jnp.concatenate(parts or [jnp.zeros(0)], dtype=self.dtype)
 
     def unpack(self, vectors: AnyArray) -> dict[str, AnyArray]:
         """Split the last axis of a NumPy or JAX array."""

@@ -11,6 +11,7 @@ from jaxprob.core.pytree import Pytree, static
 from jaxprob.core.strictness import lenient
 from jaxprob.models.batching import map_over_values
 from jaxprob.models.model import Model
+from jaxprob.models.summing.summation import Summation
 from jaxprob.models.trace import join_terms
 from jaxprob.targets import starts
 from jaxprob.targets.adapters import Naming
@@ -22,6 +23,7 @@ def potential(target: Any) -> "Potential":
     """The potential energy U(z) = -log p(f(z)) - log |det df/dz| of a model or a distribution.
 
     f maps unconstrained real arrays onto each site's support, which may depend on earlier sites.
+    Discrete unknowns are summed out, and are no part of z.
 
     >>> U = jp.potential({"wait": jp.Exponential(1)})
     >>> z = U.unconstrain({"wait": 1.0})
@@ -29,7 +31,7 @@ def potential(target: Any) -> "Potential":
     0.0 1.0 -1.0
     """
     found = Target.of(target, check_indices=False)
-    return Potential(found.model, found.naming, found.packing)
+    return Potential(found.model, found.naming, found.packing, found.summation)
 
 
 class Potential(Pytree):
@@ -38,6 +40,11 @@ class Potential(Pytree):
     model: Model
     _naming: Naming
     _packing: Packing = static()
+    _summation: Summation | None = static(default=None)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A released pickle sums nothing."""
+        vars(self).update({"_summation": None} | fields)
 
     def __call__(self, z: Any) -> Array:
         """The energy at z, which is `-log_density(z)`."""
@@ -47,17 +54,28 @@ class Potential(Pytree):
         """The log density of z, up to the model's normalising constant."""
         return self._at(_log_density, z)
 
-    def constrain(self, z: Any) -> Any:
-        """The model's own values at z, recorded ones included."""
-        return self._at(Target.constrain, z)
+    def constrain(self, z: Any, key: Any = None) -> Any:
+        """The model's own values at z, recorded ones included.
+
+        With a key, discrete unknowns are drawn given z. Without one, they and all values that
+        depend on them are left out.
+        """
+        if key is None or self._summation is None:
+            return self._at(Target.constrain, z)
+
+        def draw(target: Target, z: Sites, key: Array) -> PyTree:
+            return target.drawn_at(z, key).constrain(z)
+
+        return self._at(draw, z, as_key(key))
 
     @lenient
     def unconstrain(self, values: Any) -> Any:
         """The z at which the unknowns have these values. Recorded values are ignored."""
-        outline = self.model._outline()
-        sites = outline.pick_unknowns(self._naming.to_sites(values), "values", "record")
+        target, given = self._as_target(), self._naming.to_sites(values)
+        outline = target.outline() if target.moving_supports else target.continuous_outline()
+        sites = outline.pick_unknowns(given, "values", "record")
         sites = outline.checked_values(sites, "The value")
-        z = map_over_values(Target.unconstrain, self._as_target(), sites, outline.shapes("unknown"))
+        z = map_over_values(Target.unconstrain, target, sites, outline.shapes("unknown"))
         return self._naming.from_sites(z)
 
     @lenient
@@ -69,12 +87,12 @@ class Potential(Pytree):
         return starts.search(Target.of(self), as_key(key))
 
     def _as_target(self) -> Target:
-        return Target(self.model, self._naming, self._packing)
+        return Target(self.model, self._naming, self._packing, summation=self._summation)
 
-    def _at(self, f: Callable[[Target, Sites], PyTree], z: Any) -> PyTree:
-        target = self._as_target()
-        return map_over_values(f, target, target.read_z(z, "z"), self._packing.shapes_by_site)
+    def _at(self, f: Callable[..., PyTree], z: Any, key: Array | None = None) -> PyTree:
+        target, shapes = self._as_target(), self._packing.shapes_by_site
+        return map_over_values(f, target, target.read_z(z, "z"), shapes, key, target.draws_at_once)
 
 
 def _log_density(target: Target, z: Sites) -> Array:
-    return join_terms([term.value for term in target.terms(z)])
+    return join_terms(target.terms(z))

@@ -1,17 +1,19 @@
 """A model's density on unconstrained space.
 
 Three kinds of point appear here: `values` are the model's own, by site; `z` is unconstrained, by
-site; and `x` is z as one flat vector.
+site; and `x` is z as one flat vector. Discrete unknowns are no part of z: they are summed out.
 """
 
-from collections.abc import Mapping
-from typing import Any, Literal
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import AnyArray, DType, PyTree
+from jaxprob.core.arrays import AnyArray, DType, PyTree, is_traced
 from jaxprob.core.inputs import as_data
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.distribution import Distribution
@@ -19,8 +21,9 @@ from jaxprob.distributions.edges import find_outside, keep_inside, log_prob_of_u
 from jaxprob.models.legend import Legend
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
-from jaxprob.models.protocol import Request
+from jaxprob.models.protocol import Chooser, Request
 from jaxprob.models.site import as_site_value
+from jaxprob.models.summing.summation import Density, Summation
 from jaxprob.models.trace import (
     Trace,
     add_terms,
@@ -34,14 +37,8 @@ from jaxprob.targets.packing import Packing
 from jaxprob.tracing.precision import full_precision
 
 Sites = Mapping[str, Array]
-
-
-class Term(Pytree):
-    """What one site adds to the log density, element by element. A factor is likelihood."""
-
-    site: str
-    role: Literal["prior", "likelihood", "log_det"] = static()
-    value: Array
+# The terms of a target at a point, by name. It runs the model through that target.
+Score = Callable[["Target", PyTree], dict[str, Array]]
 
 
 class Target(Pytree):
@@ -51,6 +48,8 @@ class Target(Pytree):
     effects: tuple[str, ...] = static(default=())  # the unknowns that may be hierarchical
     angles: tuple[str, ...] = static(default=())
     legend: Legend = static(default=Legend())
+    summation: Summation | None = static(default=None)
+    discrete: Sites | None = None  # the values at which a run takes the sites that are summed
 
     @classmethod
     def of(
@@ -68,18 +67,25 @@ class Target(Pytree):
         outline = model._outline()
         if check_indices:
             model._check_data(outline)
-        for name, info in outline.of_kind("unknown").items():
-            if by_gradients and info.unconstrained_shape is None:
-                raise ValueError(
-                    f"Site {name!r} is a discrete unknown ({info.family}), which gradients cannot"
-                    " move. Observe it with jp.condition, or sum it out, as jp.Mixture and"
-                    " jp.HiddenMarkov do."
-                )
         unknowns = outline.of_kind("unknown")
         effects = tuple(name for name, info in unknowns.items() if info.may_be_an_effect)
         angles = tuple(name for name, info in unknowns.items() if info.is_angle)
         packing, legend = Packing.of(outline, naming.names), Legend.of(model, outline)
-        return cls(model, naming, packing, effects, angles, legend)
+        target = cls(model, naming, packing, effects, angles, legend)
+        if not by_gradients:
+            return target
+        for name, info in unknowns.items():
+            if info.unconstrained_shape is None and not info.is_discrete:
+                raise ValueError(
+                    f"Site {name!r} is an unknown with point masses ({info.family}), which"
+                    " gradients cannot move. Observe it, or write it with a discrete site."
+                )
+        if not any(info.is_discrete for info in unknowns.values()):
+            return target
+        if is_known and subject.summation and is_traced(model):  # whose bounds may be traced now
+            return target._with(summation=subject.summation)
+        z = target.packing.unpack(np.zeros(target.size, target.dtype))
+        return target._with(summation=Summation.of(target._density(_score, z), outline))
 
     @property
     def size(self) -> int:
@@ -96,33 +102,84 @@ class Target(Pytree):
     def outline(self) -> Outline:
         return self.model._outline()
 
+    def continuous_outline(self) -> Outline:
+        """In which a site that is summed out counts as a record, so that it is never asked for."""
+        return self.outline().as_records(self.summation.sites if self.summation else ())
+
+    @property
+    def draws_at_once(self) -> int | None:
+        """A limit on how many points to vectorise over, if the model needs one."""
+        return None if self.summation is None else self.summation.draws_at_once
+
+    @property
+    def moving_supports(self) -> list[str]:
+        """The continuous sites whose supports depend on a discrete unknown."""
+        dependents = () if self.summation is None else self.summation.dependents
+        return [name for name in self.packing.names if name in dependents]
+
     def require_unknowns(self) -> None:
-        if self.size == 0:
+        if self.size == 0 and self.summation is None:
             observed = list(self.model.observed)
             raise ValueError(f"The target has no unknowns to sample. It observes {observed}.")
 
+    def require_continuous(self, function: str) -> None:
+        if self.size == 0:
+            raise ValueError(
+                f"The target has no continuous unknown for {function} to fit. jp.nuts gives exact,"
+                " independent draws of its discrete ones."
+            )
+
+    def at(self, values: Sites) -> "Target":
+        """With the discrete unknowns fixed: at these values, and any that they lack anywhere."""
+        if self.summation is None:
+            return self
+        known = {name: values[name] for name in self.summation.sites if name in values}
+        return self._with(
+            discrete={**self.summation.placeholders(), **(self.discrete or {}), **known}
+        )
+
+    def drawn_at(self, z: Sites, key: Array | None) -> "Target":
+        """With the discrete unknowns drawn given z, or without a key at their likeliest."""
+        if self.summation is None:
+            return self
+        return self.at(self.summation.choose(self._density(_score, z), key))
+
+    def run_with(
+        self, choose: Chooser, z: Mapping[str, PyTree], values: Mapping[str, Array] = {}
+    ) -> Trace:
+        """A run in which `choose` is asked for the continuous unknowns alone."""
+        discrete = self.at({}).discrete or {}
+
+        def choose_any(request: Request) -> tuple[Array, PyTree]:
+            if request.name in discrete:
+                return as_site_value(jnp.asarray(request.given.value), request.distribution), None
+            return choose(request)
+
+        return self.model._run(choose_any, {**values, **discrete}, z)
+
     def run(self, z: Sites) -> Trace:
-        """A run in which each unknown's `aux` is its log determinant."""
+        """A run in which each continuous unknown's `aux` is its log determinant."""
 
         def choose(request: Request) -> tuple[Array, Array]:
             return request.distribution.support.bijector().forward_and_log_det(request.given.z)
 
-        return self.model._run(choose, z=z)
+        return self.run_with(choose, z=z)
 
-    def terms(self, z: Sites, jacobian: bool = True) -> list[Term]:
-        def score() -> list[Term]:
-            trace = self.run(z)
-            log_dets = aux_of(trace) if jacobian else {}
-            return densities(trace, z) + [Term(n, "log_det", x) for n, x in log_dets.items()]
+    def summed(self, score: Score, point: PyTree) -> list[Array]:
+        """Terms that add up to the log density, over all values of what is not fixed."""
+        if self.summation is None or self.discrete is not None:
+            return self.model._differentiable(lambda: [*score(self, point).values()])
+        return self.summation.terms(self._density(score, point))
 
-        return self.model._differentiable(score)
+    def terms(
+        self, z: Sites, jacobian: bool = True, weights: Mapping[str, float] = {}
+    ) -> list[Array]:
+        """`weights` scale the densities of sites."""
+        return self.summed(functools.partial(_score, jacobian=jacobian, weights=weights), z)
 
     def total(self, z: Sites, jacobian: bool = True, weights: Mapping[str, float] = {}) -> Array:
         """Samplers and fitters reject whatever is not finite, so the terms are simply added."""
-        terms = self.terms(z, jacobian)
-        return add_terms(
-            [weights[t.site] * t.value if t.site in weights else t.value for t in terms]
-        )
+        return add_terms(self.terms(z, jacobian, weights))
 
     def log_density(self, x: Array, weights: Mapping[str, float] = {}) -> Array:
         return self.total(self.packing.unpack(x), weights=weights).astype(x.dtype)
@@ -135,13 +192,16 @@ class Target(Pytree):
         return add_terms(aux_of(self.run(self.packing.unpack(x))).values())
 
     def constrain(self, z: Sites) -> PyTree:
-        """The values, recorded ones included, in the user's structure."""
+        """The values, recorded ones included, but for those that depend on what is not fixed."""
 
         def choose(request: Request) -> tuple[Array, None]:
             d = request.distribution
             return keep_inside(d, d.support.bijector().forward(request.given.z)), None
 
-        return self.naming.from_sites(kept_values(self.model._run(choose, z=z)))
+        values = kept_values(self.run_with(choose, z=z))
+        if self.summation is not None and self.discrete is None:
+            values = {n: x for n, x in values.items() if n not in self.summation.dependents}
+        return self.naming.from_sites(values)
 
     def unconstrain(self, values: Sites, z: Mapping[str, Array] = {}) -> dict[str, Array]:
         """The z of `values`. Sites that they lack are taken from the given `z`."""
@@ -152,7 +212,7 @@ class Target(Pytree):
                 return d.support.bijector().forward(given.z), given.z
             return as_site_value(given.value, d), unconstrained(d, given.value)
 
-        return aux_of(self.model._run(choose, values, z))
+        return aux_of(self.at(values).run_with(choose, z, values))
 
     def log_joint(self, values: Sites) -> Array:
         return self.model._log_joint(values)
@@ -171,9 +231,11 @@ class Target(Pytree):
     def read_z(self, z: Any, what: str) -> dict[str, Any]:
         """The user's unconstrained point, by site."""
         sites = self.naming.to_sites(z)
+        if isinstance(sites, Mapping) and self.summation is not None:
+            sites = {name: x for name, x in sites.items() if name not in self.summation.sites}
         if isinstance(sites, Mapping) and sites.keys() == set(self.packing.names):
             return dict(sites)
-        return self.outline().pick_unknowns(sites, what)  # which raises, with the reason
+        return self.continuous_outline().pick_unknowns(sites, what)  # which raises, with the reason
 
     def flatten(self, z: Any, what: str) -> Array:
         sites = {name: as_data(x, f"{what}'s {name!r}") for name, x in self.read_z(z, what).items()}
@@ -185,16 +247,34 @@ class Target(Pytree):
                 )
         return self.packing.pack(sites)
 
+    def _density(self, score: Score, point: PyTree) -> Density:
+        def at(model: Model, point: PyTree, values: Sites) -> dict[str, Array]:
+            return score(self._with(model=model, discrete=values), point)
 
-def densities(trace: Trace, z: Sites) -> list[Term]:
+        return Density(at, self.model, point)
+
+
+def _score(
+    target: Target, z: Sites, jacobian: bool = True, weights: Mapping[str, float] = {}
+) -> dict[str, Array]:
+    trace = target.run(z)
+    terms = {n: weights[n] * x if n in weights else x for n, x in densities(trace, z).items()}
+    return terms | (named("log determinant", aux_of(trace)) if jacobian else {})
+
+
+def named(kind: str, terms: Sites) -> dict[str, Array]:
+    """Terms by site, under names that leave the sites' own for their densities."""
+    return {f"the {kind} of {name!r}": term for name, term in terms.items()}
+
+
+def densities(trace: Trace, z: Sites) -> dict[str, Array]:
     families = distributions_of(trace)
     exact = {
         name: log_prob_of_unconstrained(families[name], value)
         for name, value in z.items()
         if families[name]._scores_unconstrained
     }
-    terms = exact | log_terms({name: entry for name, entry in trace.items() if name not in exact})
-    return [Term(name, "prior" if name in z else "likelihood", x) for name, x in terms.items()]
+    return exact | log_terms({name: entry for name, entry in trace.items() if name not in exact})
 
 
 def unconstrained(d: Distribution, value: Array) -> Array:

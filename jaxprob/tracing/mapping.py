@@ -23,12 +23,13 @@ def map_at_once(f: Callable[[X], Y], inputs: X, size: int) -> Y:
         return jax.lax.scan(lambda _, x: (None, f(x)), None, inputs, size)[1]
 
 
-def map_in_blocks(f: Callable[[X], Y], inputs: X, shape: Shape) -> Y:
-    """Map `f` over the leading `shape` of every leaf of `inputs`."""
+def map_in_blocks(f: Callable[[X], Y], inputs: X, shape: Shape, at_once: int | None = None) -> Y:
+    """Map `f` over the leading `shape` of every leaf of `inputs`, at most so many `at_once`."""
     if shape == ():
         return f(inputs)
     count = math.prod(shape)
-    block = max(size for size in range(1, _LARGEST_BLOCK + 1) if count % size == 0)
+    most = min(at_once or _LARGEST_BLOCK, _LARGEST_BLOCK)
+    block = max(size for size in range(1, most + 1) if count % size == 0)
 
     def reshape(tree: PyTree, ndim: int, new: Shape) -> PyTree:
         return jax.tree.map(lambda leaf: leaf.reshape(new + leaf.shape[ndim:]), tree)

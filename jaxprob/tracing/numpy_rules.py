@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from jaxprob.core.arrays import AnyArray, is_traced
 from jaxprob.tracing.jaxprs import bind
 
 
@@ -28,10 +29,18 @@ ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
 }
 # Those that only put elements in other places.
 REARRANGING = ("broadcast_in_dim", "concatenate", "reshape", "slice", "squeeze", "transpose")
-_REDUCING = {"reduce_sum": np.sum, "reduce_prod": np.prod}
-_ACCUMULATING = {"cumsum": np.cumsum, "cumprod": np.cumprod}
+_REDUCING: dict[str, Callable[..., np.ndarray]] = {"reduce_sum": np.sum, "reduce_prod": np.prod}
+_ACCUMULATING: dict[str, Callable[..., np.ndarray]] = {"cumsum": np.cumsum, "cumprod": np.cumprod}
 _OTHERS = ("dot_general", "integer_pow", "iota")
 _NAMES = frozenset([*ELEMENTWISE, *REARRANGING, *_REDUCING, *_ACCUMULATING, *_OTHERS])
+
+
+def is_readable(x: AnyArray) -> bool:
+    """Whether NumPy can have its numbers now."""
+    if not isinstance(x, jax.Array):
+        return isinstance(x, int | float) or hasattr(x, "__array__")
+    is_key = jax.dtypes.issubdtype(x.dtype, jax.dtypes.extended)
+    return not (is_traced(x) or is_key) and x.is_fully_addressable
 
 
 def has_rule(equation: JaxprEqn) -> bool:

@@ -113,7 +113,7 @@ def test_censored_observations_score_their_tails(x64):
         (lambda: jp.Hurdle(jp.Poisson(1)), "exactly one of gate=, gate_logits="),
         (lambda: jp.Hurdle(jp.DiscreteUniform(-1, 1), gate=0.5), "must be a count"),
         (lambda: jp.Ordered(jp.Poisson(1), 2), "continuous scalars"),
-        (lambda: jp.potential(jp.Censored(jp.Normal(), 0)), "discrete unknown"),
+        (lambda: jp.potential(jp.Censored(jp.Normal(), 0)), "unknown with point masses"),
         (lambda: jp.censored([1, 2], left=True, right=[0, 1]), "left and right.*index 1"),
         (lambda: jp.censored([1, 2], right=[0, 1, 1]), r"right has shape \(3,\)"),
         (lambda: jp.censored([1, None], right=True), "has a gap"),

@@ -126,7 +126,6 @@ def survey(site):
     [
         ("shares", jp.missing, [0.2, None, 0.5], "'shares' has a gap inside an event.*Dirichlet"),
         ("shares", jp.impute, [None] * 3, "'shares' cannot be imputed.*jp.missing"),
-        ("count", jp.impute, [1, None], "'count' cannot be imputed.*jp.missing"),
         ("count", jp.missing, [None, -1], "'count' must be.*-1.0 at index 1"),
     ],
 )

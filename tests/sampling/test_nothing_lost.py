@@ -4,7 +4,6 @@ import os
 import stat
 import subprocess
 import sys
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -93,9 +92,8 @@ def test_saving_keeps_a_private_file_private(tmp_path):
 
 def test_to_arviz_scores_only_the_model_that_was_sampled(monkeypatch):
     run = jp.nuts(posterior(), KEY)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)  # the wall is a factor that reads no data
-        run.to_arviz(target=posterior())
+    with pytest.warns(UserWarning, match="'wall' depends on data"):  # on an argument
+        assert run.to_arviz(target=posterior()).log_likelihood["y"].shape == (4, 1000, 10)
     with pytest.raises(ValueError, match="not the one that was sampled"):
         run.to_arviz(target=jp.condition(level(), y=np.full(7, 50.0)))
     monkeypatch.setitem(SETTING, "scale", 1.1)

@@ -211,7 +211,7 @@ def test_a_broad_mode_of_low_density_is_not_hidden():
         (jp.Normal(), {"init": np.zeros(3)}, r"init's value of 'x' has shape \(3,\)"),
         (jp.HalfNormal(), {"init": -1}, "init's value of 'x' must be non-negative"),
         (jp.HalfNormal(), {"init": 0}, "'x' must lie strictly inside"),
-        (jp.Poisson(1), {}, "discrete unknown.*Mixture"),
+        (jp.Poisson(1), {}, "discrete unknown.*Truncated"),
         (posterior(), {"init": {"bta": 0}}, "'bta'"),
         (posterior(), {"init": np.zeros(3)}, "init must be a dict"),
         (regression, {}, "Call it first"),

@@ -13,12 +13,14 @@ from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.constraints._intervals import Interval, IntervalWithAtoms
 from jaxprob.core.arrays import Shape
 from jaxprob.core.parameters import all_over_last, any_over_last
+from jaxprob.core.strictness import lenient
 from jaxprob.distributions import atoms, quadrature
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.combinators.truncated import rule_between
 from jaxprob.distributions.discrete.categorical import Categorical
 from jaxprob.distributions.distribution import Distribution, require_distribution
-from jaxprob.distributions.edges import over_batch
+from jaxprob.distributions.edges import over_batch, precision
+from jaxprob.distributions.guards import as_point
 from jaxprob.distributions.intervals import Extremes
 from jaxprob.distributions.quadrature import Rule
 from jaxprob.special.logs import log1mexp
@@ -91,6 +93,18 @@ class Mixture(Distribution):
             batch += (self.weights._num_classes,)
         draws = self._stack(lambda part: sample_batch(part, next(keys), shape, batch)[0], ndim)
         return self._pick(draws, chosen)
+
+    @lenient
+    def posterior(self, x: Any) -> Categorical:
+        """Which component each event came from: P[k | x] = w_k p_k(x) / p(x).
+
+        Its batch shape is that of `log_prob(x)`. Where p(x) is 0 its probabilities are NaN.
+
+        >>> d = jp.Mixture(jp.Categorical(probs=[3, 1]), jp.Normal([0, 4], 1))
+        >>> print(d.posterior(2).probs)
+        [0.75 0.25]
+        """
+        return _posterior(self, as_point(self, x, "x", precision(self, x)))
 
     def log_cdf(self, x: Any) -> Array:
         return self._log_tail("log_cdf", "log_sf", x)
@@ -231,6 +245,11 @@ class Mixture(Distribution):
                     f" continuous, but one draws shape {first.event_shape}, {first.support}, and"
                     f" another draws shape {other.event_shape}, {other.support}."
                 )
+
+
+@jax.jit
+def _posterior(d: Mixture, x: Array) -> Categorical:
+    return Categorical(logits=d.weights.logits + d._log_probs(x))
 
 
 def _share_a_measure(a: Distribution, b: Distribution) -> bool:

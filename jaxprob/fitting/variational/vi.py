@@ -75,6 +75,7 @@ def vi(
         start = _read_params(guide_params)
     else:
         prepared = starts.Starts.prepare(target, init, key, 1)
+        prepared.target.require_continuous("jp.vi")
         target, start = prepared.target, _first_mean(prepared)
     batches = Minibatches.of(target.model, subsample, batch_size)
     schedule = Schedule(batches, as_count(max_steps, "max_steps"))

@@ -59,7 +59,7 @@ def _follow(step: Step, wrong: Mapping[Value, np.ndarray]) -> np.ndarray | None:
     equation, depth, first = step.equation, step.depth, step.inputs[0]
     if step.name in ("gather", "dynamic_slice") and first not in wrong:
         flags = next(wrong[index] for index in step.inputs[1:] if index in wrong)
-        return picked_by(step, flags.any(-1) if step.name == "gather" else flags)
+        return picked_by(step, np.asarray(flags.any(-1)) if step.name == "gather" else flags)
     if step.name not in _ELEMENTWISE and step.name not in numpy_rules.REARRANGING:
         return None
     shapes = ((1,) * depth + variable.aval.shape for variable in equation.invars)  # type: ignore[attr-defined]

@@ -16,7 +16,7 @@ from jaxprob.distributions.continuous.flat import Flat
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.models.observations import Imputed, Observation
 from jaxprob.models.protocol import Declare, Given, Rule
-from jaxprob.models.trace import Trace
+from jaxprob.models.trace import Trace, Variable
 
 SUFFIX = ".imputed"
 
@@ -46,13 +46,14 @@ class Imputation(Rule):
     def at_site(self, name: str, d: Distribution, value: Array, declare: Declare) -> Array:
         """The unknown's own density is flat: the site scores the whole of the filled-in data."""
         support = d.support
-        if support._has_atoms or support.event_ndim > 0:
+        if (support._has_atoms and not support.is_discrete) or support.event_ndim > 0:
             raise ValueError(
-                f"The gaps of {name!r} cannot be imputed, since gradients cannot move them one by"
-                f" one where a value must be {support}. Use jp.missing to leave them out."
+                f"The gaps of {name!r} cannot be imputed, since they cannot be filled one by one"
+                f" where a value must be {support}. Use jp.missing to leave them out."
             )
         free = Flat((), support, np.zeros(value.shape, value.dtype))
-        return jnp.where(jnp.isnan(value), declare(SUFFIX, free), value)
+        filled = jnp.where(jnp.isnan(value), declare(SUFFIX, free), value)
+        return filled.astype(int) if support.is_discrete else filled
 
     def after_run(self, name: str, given: dict[str, Given], trace: Trace) -> Trace:
         data, unknown = cast(Imputed, given[name].observation), name + SUFFIX
@@ -60,4 +61,8 @@ class Imputation(Rule):
         def at_gaps(leaf: Array) -> Array:
             return jnp.broadcast_to(leaf, data.values.shape).ravel()[data.positions]
 
-        return {unknown: jax.tree.map(at_gaps, trace[unknown])} if unknown in trace else {}
+        if unknown not in trace:
+            return {}
+        entry = jax.tree.map(at_gaps, trace[unknown])
+        is_discrete = isinstance(entry, Variable) and entry.distribution.support.is_discrete
+        return {unknown: entry._with(value=entry.value.astype(int)) if is_discrete else entry}

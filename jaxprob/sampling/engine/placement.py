@@ -27,7 +27,7 @@ _CPU_OPTIONS: dict[str, int | str] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):  # whose YNNPACK kernels round a long sum by the number of cores
     _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
 # Once the chains fill the cores, sharing out each loop over the data as well only slows it down.
-_UNSHARED_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-spec-assigner"}
+_UNSHARED_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 # From a spec and every chain to the rows of their histories.
 Advance = Callable[[BlockSpec, ChainInput], AnyArray]

@@ -145,7 +145,7 @@ def _find_ratios(target: Target, positions: np.ndarray, key: Array) -> _Ratios:
 
 
 def _log_densities(target: Target, x: AnyArray) -> Array:
-    return map_in_blocks(target.log_density, x, x.shape[:2])
+    return map_in_blocks(target.log_density, x, x.shape[:2], target.draws_at_once)
 
 
 _noise = jax.jit(variates.normal, static_argnums=(1, 2))

@@ -83,7 +83,7 @@ def find_difference_at_draws(target: Target, packing: Packing, draws: Draws) -> 
     if target.packing != packing:
         return f"the run's unknowns are {packing}, and not {target.packing}"
     position, old = Landmarks.among(draws)
-    points = np.stack([position, _nudged(position)]).reshape(-1, target.size)
+    points = np.stack([position, _nudged(position)]).reshape(2 * old.size, target.size)
     found = call_traced(lambda target, x: jax.lax.map(target.log_density, x), target, points)
     new, nudged = np.asarray(gathered(found)).reshape(2, *old.shape)
     # A draw in the neck of a funnel has lost digits that the sampler's coordinates held.

@@ -13,10 +13,10 @@ from jaxprob.core import optional
 from jaxprob.core.arrays import AnyArray, PyTree, Shape, gathered
 from jaxprob.core.display import warn
 from jaxprob.core.labels import Labels, kind_of, text
-from jaxprob.models import predict
 from jaxprob.models.legend import Legend
 from jaxprob.models.outline import require_mapping
 from jaxprob.models.prediction.fitted import common_leading_shape
+from jaxprob.models.scores import log_likelihood, log_prior
 from jaxprob.targets.adapters import by_path
 from jaxprob.targets.target import Target
 
@@ -83,9 +83,9 @@ def convert(
         for name, data in model.observed.items():
             groups["observed_data"][name] = _named(name, gathered(data.values), 0, named.get(name))
         if model.observed and extras.with_log_likelihood:
-            scores["log_likelihood"] = predict.log_likelihood(model, draws), "observed_data"
+            scores["log_likelihood"] = log_likelihood(model, draws), "observed_data"
         if prior or scores:
-            scores["log_prior"] = predict.log_prior(model, draws), "posterior"
+            scores["log_prior"] = log_prior(model, draws), "posterior"
         for group, (pointwise, source) in scores.items():
             for name, x in gathered(pointwise).items():
                 own = groups[source][name].dims[: x.ndim - 2]

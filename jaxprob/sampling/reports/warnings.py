@@ -41,6 +41,8 @@ def find_problems(run: Findings) -> list[str]:
             "No starting point has a finite density and gradient, so these are not draws. Call the"
             " sampler outside jit and vmap to learn which site is to blame."
         ]
+    if run.packing.size == 0:  # the draws are exact
+        return []
     with np.errstate(all="ignore"):
         if run.health.stopped.any():
             return [_describe_stop(run)]

@@ -14,7 +14,7 @@ from jaxprob.models.site import as_site_value
 from jaxprob.models.trace import Trace, add_terms, aux_of, distributions_of
 from jaxprob.targets.centring.by_hand import Recipe
 from jaxprob.targets.centring.maps import Basis, Elementwise, Evidence, Placed, Sighting
-from jaxprob.targets.target import Sites, Target, densities, unconstrained
+from jaxprob.targets.target import Sites, Target, densities, named, unconstrained
 from jaxprob.tracing.graph import Graph
 from jaxprob.tracing.precision import full_precision
 
@@ -61,22 +61,21 @@ class Chart(NamedTuple):
 
     @full_precision()
     def value_and_grad(self, target: Target, evidence: Evidences, u: Array) -> tuple[Array, Array]:
-        def terms(u: Array) -> list[Array]:
-            run = self._run(target, evidence, target.packing.unpack(u))
+        def score(target: Target, point: tuple[Evidences, Array]) -> dict[str, Array]:
+            run = self._run(target, point[0], target.packing.unpack(point[1]))
             families, inside = distributions_of(run.trace), self._inside
             others = {name: entry for name, entry in run.trace.items() if name not in inside}
             z = {name: x for name, x in run.z.items() if name not in inside}
-            own = [*(term.value for term in densities(others, z)), *aux_of(others).values()]
-            priors = [self.maps[n].log_prob(families[n], run.placed[n].noise) for n in inside]
-            return [
-                *own,
-                *priors,
-                *(x.log_det for x in run.placed.values()),
-                *run.log_scales.values(),
-            ]
+            return {
+                **densities(others, z),
+                **named("log determinant", aux_of(others)),
+                **{n: self.maps[n].log_prob(families[n], run.placed[n].noise) for n in inside},
+                **named("map", {name: x.log_det for name, x in run.placed.items()}),
+                **named("scale", run.log_scales),
+            }
 
         def log_density(u: Array) -> Array:
-            return add_terms(target.model._differentiable(lambda: terms(u))).astype(u.dtype)
+            return add_terms(target.summed(score, (evidence, u))).astype(u.dtype)
 
         return jax.value_and_grad(log_density)(u)
 
@@ -125,7 +124,7 @@ class Chart(NamedTuple):
         sites, inside = target.packing.unpack(u), self._inside
         evidence = self._given(evidence, sites)
         told = {name: (x, evidence[name] if name in inside else None) for name, x in sites.items()}
-        found = aux_of(target.model._run(choose, values, told))
+        found = aux_of(target.at(values).run_with(choose, told, values))
         z, point = ({name: pair[i] for name, pair in found.items()} for i in (0, 1))
         for name in self.by_hand:
             own, frame = self._frames(target, name, z)
@@ -157,9 +156,7 @@ class Chart(NamedTuple):
             found = Placed(map.aligned(frame, noise), noise, log_det)
             return map.value(d, frame, noise), (found, map.effect(frame, noise))
 
-        trace = target.model._run(
-            choose, z=z | {name: (evidence[name], u[name]) for name in inside}
-        )
+        trace = target.run_with(choose, z=z | {name: (evidence[name], u[name]) for name in inside})
         aux = aux_of(trace)
         for name in inside:
             placed[name], z[name] = aux[name]
@@ -167,7 +164,8 @@ class Chart(NamedTuple):
 
     def _frames(self, target: Target, name: str, z: Sites) -> tuple[Frame, Frame]:
         assert self.graph is not None
-        return self.by_hand[name].read(self.graph, jax.tree.leaves((target, z)), z[name].shape)
+        inputs = jax.tree.leaves((target.at({}), z))
+        return self.by_hand[name].read(self.graph, inputs, z[name].shape)
 
     def _turned(self, name: str, z: Array) -> Array:
         return self.by_hand[name].turned(z) if name in self.by_hand else z

@@ -23,6 +23,7 @@ from jaxprob.tracing.graph import Graph, Value, shape_of
 
 _MAPS = {"elementwise": Elementwise, "correlated": Correlated, "walk": Walk}
 _LARGEST_BASIS = 64  # weights. Each gradient factors a matrix of this size
+_DISCRETE = object()  # a map that followed a summed site would be another for each outcome
 _MOST_CONTEXT = 16  # numbers, which the evidence of a basis follows
 
 
@@ -32,12 +33,13 @@ def survey(target: Target, only: Collection[str] | None = None) -> Chart | None:
     maps: dict[str, Elementwise] = {name: Angle() for name in target.angles if name in asked}
     if not asked - maps.keys():
         return Chart(maps) if maps else None
-    model = _Model(target, asked - maps.keys())
+    model = _Model(target.at({}), asked - maps.keys())
     for name, form in model.forms.items():
         is_too_large = (
             form == "correlated" and shape_of(model.values[name])[-1] > LARGEST_CORRELATED
         )
-        if model.graph.sources(*model.frames[name]) and not is_too_large:
+        sources = model.graph.sources(*model.frames[name])
+        if sources and _DISCRETE not in sources and not is_too_large:
             maps[name] = _MAPS[form]()
     by_hand = model.recipes(staying={*target.packing.names} - maps.keys())
     maps |= {
@@ -65,7 +67,9 @@ class _Model:
 
         z = target.packing.unpack(np.zeros(target.size, target.dtype))
         code, shapes = jax.make_jaxpr(describe, return_shape=True)(target, z)
-        self.graph = Graph(code, [*[None] * len(jax.tree.leaves(target)), *sorted(z)])
+        discrete = [_DISCRETE] * len(target.discrete or ())  # the last of the target's leaves
+        data = [None] * (len(jax.tree.leaves(target)) - len(discrete))
+        self.graph = Graph(code, [*data, *discrete, *sorted(z)])
         outputs = jax.tree.unflatten(jax.tree.structure(shapes), code.jaxpr.outvars)
         self.values: dict[str, Value] = {name: value for name, (value, _) in outputs.items()}
         self.frames: dict[str, list[Value]] = {
@@ -75,6 +79,7 @@ class _Model:
     def recipes(self, staying: set[str]) -> dict[str, Recipe]:
         """Of the sites that are non-centred by hand. Each may depend on those before it."""
         fixed = [n for n, form in self.forms.items() if n in staying and form == "elementwise"]
+        fixed = [n for n in fixed if _DISCRETE not in self.graph.sources(*self.frames[n])]
         names = [
             n
             for n in fixed
