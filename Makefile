@@ -40,6 +40,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/fitting.py gammas
 	$(BIN)/python benchmarks/fitting.py accuracy $(DATA)
 	$(BIN)/python benchmarks/fitting.py race $(DATA)
+	for part in known race speed guide; do $(BIN)/python benchmarks/flows.py $$part || exit; done
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/funnels.py
 	$(BIN)/python benchmarks/discrete.py gradients

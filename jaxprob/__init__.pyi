@@ -57,6 +57,7 @@ from jaxprob.distributions.discrete.ordered_logistic import OrderedLogistic
 from jaxprob.distributions.discrete.poisson import Poisson
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.divergence.dispatch import cross_entropy, kl_divergence
+from jaxprob.distributions.flows.flow import flow
 from jaxprob.distributions.multivariate.dirichlet import Dirichlet
 from jaxprob.distributions.multivariate.gaussian_random_walk import GaussianRandomWalk
 from jaxprob.distributions.multivariate.inverse_wishart import InverseWishart
@@ -185,6 +186,7 @@ __all__ = [
     "evidence",
     "expectation",
     "fit",
+    "flow",
     "from_unconstrained",
     "groups",
     "hmc",

@@ -15,6 +15,7 @@ SLOW_MODULES = (
     "distributions/test_reported.py",
     "distributions/test_state_space.py",
     "fitting/test_ecosystem.py",
+    "fitting/test_flows.py",
     "fitting/test_verdicts.py",
     "fitting/test_vi.py",
     "mcmc/test_kernels.py",

@@ -16,13 +16,24 @@ from jaxprob.core.strictness import lenient
 _FLOOR = 1e-3  # the least share of an even bin, and the least slope, from unconstrained numbers
 
 
-class _Bin(NamedTuple):
+class Bin(NamedTuple):
     x: Array
     y: Array
     width: Array
     height: Array
     first: Array  # the slopes at its ends, relative to height / width
     last: Array
+
+    def value(self, t: Array) -> Array:
+        """At the share t of its width."""
+        return self.y + self.height * t * (t + self.first * (1 - t)) / self.divisor(t)
+
+    def solve(self, s: Array) -> Array:
+        """The t at which it has risen by the share s of its height."""
+        # The odds r = t / (1 - t) solve (1 - s) r^2 + b r - s = 0. Neither branch cancels.
+        b = self.first * (1 - s) - self.last * s
+        far = jnp.abs(b) + jnp.sqrt(b**2 + 4 * s * (1 - s))
+        return jnp.where(b >= 0, 2 * s / (2 * s + far), far / (far + 2 * (1 - s)))
 
     def log_slope(self, t: Array) -> Array:
         top = self.last * t**2 + 2 * t * (1 - t) + self.first * (1 - t) ** 2
@@ -75,19 +86,14 @@ class RationalQuadraticSpline(Bijector):
     def forward_and_log_det(self, x: Any) -> tuple[Array, Array]:
         inside, beyond, at = self._locate(x, self.x_knots)
         t = (inside - at.x) / at.width
-        y = at.y + at.height * t * (t + at.first * (1 - t)) / at.divisor(t)
-        return y + beyond * jnp.exp(at.log_slope(t)), at.log_slope(t)
+        return at.value(t) + beyond * jnp.exp(at.log_slope(t)), at.log_slope(t)
 
     def inverse_and_log_det(self, y: Any) -> tuple[Array, Array]:
         inside, beyond, at = self._locate(y, self.y_knots)
-        s = (inside - at.y) / at.height
-        # The odds r = t / (1 - t) solve (1 - s) r^2 + b r - s = 0. Neither branch cancels.
-        b = at.first * (1 - s) - at.last * s
-        far = jnp.abs(b) + jnp.sqrt(b**2 + 4 * s * (1 - s))
-        t = jnp.where(b >= 0, 2 * s / (2 * s + far), far / (far + 2 * (1 - s)))
+        t = at.solve((inside - at.y) / at.height)
         return at.x + at.width * t + beyond * jnp.exp(-at.log_slope(t)), -at.log_slope(t)
 
-    def _locate(self, value: Array, knots: Array) -> tuple[Array, Array, _Bin]:
+    def _locate(self, value: Array, knots: Array) -> tuple[Array, Array, Bin]:
         """The nearest point between the knots, how far beyond it the value is, and its bin."""
         low, high = knots[..., 0], knots[..., -1]
         inside = jnp.where(value < low, low, jnp.where(value > high, high, value))
@@ -101,7 +107,7 @@ class RationalQuadraticSpline(Bijector):
 
         (x, next_x), (y, next_y), slopes = map(ends, (self.x_knots, self.y_knots, self.slopes))
         first, last = (slope * (next_x - x) / (next_y - y) for slope in slopes)
-        return inside, value - inside, _Bin(x, y, next_x - x, next_y - y, first, last)
+        return inside, value - inside, Bin(x, y, next_x - x, next_y - y, first, last)
 
     def _check_structure(self) -> None:
         super()._check_structure()

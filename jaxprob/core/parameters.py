@@ -39,7 +39,11 @@ class Declaration(NamedTuple):
 
 
 def parameter(
-    constraint: Any, *, event_ndim: int | None = None, default: Any = dataclasses.MISSING
+    constraint: Any,
+    *,
+    event_ndim: int | None = None,
+    default: Any = dataclasses.MISSING,
+    kw_only: bool = False,
 ) -> Any:
     """Declare a float array field of a distribution or a bijector.
 
@@ -49,6 +53,7 @@ def parameter(
         event_ndim: How many trailing axes make up one value, such as 1 for a vector. The axes
             before them are batch axes. By default, as many as the constraint has.
         default: The value when the argument is left out. With `None`, the field may be `None`.
+        kw_only: Whether the argument must be given by name.
 
     >>> class Rayleigh(jp.Distribution):
     ...     scale: jax.Array = jp.parameter(jp.constraints.positive, default=1.0)
@@ -56,7 +61,8 @@ def parameter(
     (2,)
     """
     ndim = getattr(constraint, "event_ndim", 0) if event_ndim is None else event_ndim
-    return dataclasses.field(default=default, metadata={"parameter": Declaration(constraint, ndim)})
+    metadata = {"parameter": Declaration(constraint, ndim)}
+    return dataclasses.field(default=default, kw_only=kw_only, metadata=metadata)
 
 
 def alternative(

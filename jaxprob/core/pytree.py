@@ -12,9 +12,9 @@ from jaxprob.core.display import brief
 _STATIC_TYPES = (int, bool, str, "int", "bool", "str")
 
 
-def static(*, default: Any = dataclasses.MISSING) -> Any:
+def static(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
     """Declare a hashable field that belongs to the pytree's structure, not to its leaves."""
-    return dataclasses.field(default=default, metadata={"static": True})
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"static": True})
 
 
 @dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(static,))

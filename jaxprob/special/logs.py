@@ -14,7 +14,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jaxprob.core.arrays import AnyArray
 from jaxprob.core.derivatives import custom_jvp
+from jaxprob.core.host import array_module
 from jaxprob.core.strictness import lenient
 
 LOG_2 = math.log(2)
@@ -42,6 +44,11 @@ def log1p_square(x: Array, scale: Array) -> Array:
     large = jnp.abs(x) > 1e9 * scale  # where the 1 is lost in any precision
     far = 2 * (jnp.log(jnp.abs(jnp.where(large, x, 1))) - jnp.log(scale))
     return jnp.where(large, far, jnp.log1p((jnp.where(large, 0, x) / scale) ** 2))
+
+
+def log_cosh(x: AnyArray) -> AnyArray:
+    """For a NumPy or a JAX array. It does not overflow."""
+    return array_module(x).logaddexp(x, -x) - LOG_2
 
 
 def log_weighted_sum_exp(x: Array, weights: Array | None = None) -> Array:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxprob.core.arrays import is_below
+from jaxprob.core.arrays import broadcast_shapes, is_below
 
 Kernel = Callable[..., Array]
 
@@ -69,6 +69,28 @@ def _substitute(lower: Array, columns: Array) -> Array:
         rows.append(columns[..., :1, :] / lower[..., j : j + 1, j : j + 1])
         columns = columns[..., 1:, :] - lower[..., j + 1 :, j : j + 1] * rows[-1]
     return jnp.concatenate(rows, -2) if rows else columns
+
+
+def times_vectors(matrix: Array, vectors: Array) -> Array:
+    return jnp.einsum("...ij,...j->...i", matrix, vectors, precision="highest")
+
+
+def solve_lower(factor: Array, vectors: Array) -> Array:
+    """factor^-1 @ vectors. Vectors that share a factor are solved together, as one matrix."""
+    size = vectors.shape[-1]
+    batch = broadcast_shapes(factor.shape[:-2], vectors.shape[:-1])
+    padded = (1,) * (len(batch) + 2 - factor.ndim) + factor.shape[:-2]
+    shared = [axis for axis, length in enumerate(padded) if length == 1]
+    last = range(-len(shared), 0)
+    moved = jnp.moveaxis(jnp.broadcast_to(vectors, (*batch, size)), shared, last)
+    own = moved.shape[: len(batch) - len(shared)]
+    columns = moved.reshape(*own, size, math.prod(batch[axis] for axis in shared))
+    solved = solve(factor.reshape(*own, size, size), columns)
+    return jnp.moveaxis(solved.reshape(moved.shape), last, shared)
+
+
+def log_det_lower(factor: Array) -> Array:
+    return jnp.log(jnp.diagonal(factor, axis1=-2, axis2=-1)).sum(-1)
 
 
 def triangularize(factor: Array) -> Array:

@@ -1,33 +1,13 @@
 """The three ways to give a covariance, for every family that has one."""
 
-import math
-
 import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.core.arrays import broadcast_shapes
 from jaxprob.core.parameters import Parameter, alternative
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.special import triangular
-
-
-def times_vectors(matrix: Array, vectors: Array) -> Array:
-    return jnp.einsum("...ij,...j->...i", matrix, vectors, precision="highest")
-
-
-def solve_lower(factor: Array, vectors: Array) -> Array:
-    """factor^-1 @ vectors. Vectors that share a factor are solved together, as one matrix."""
-    size = vectors.shape[-1]
-    batch = broadcast_shapes(factor.shape[:-2], vectors.shape[:-1])
-    padded = (1,) * (len(batch) + 2 - factor.ndim) + factor.shape[:-2]
-    shared = [axis for axis, length in enumerate(padded) if length == 1]
-    last = range(-len(shared), 0)
-    moved = jnp.moveaxis(jnp.broadcast_to(vectors, (*batch, size)), shared, last)
-    own = moved.shape[: len(batch) - len(shared)]
-    columns = moved.reshape(*own, size, math.prod(batch[axis] for axis in shared))
-    solved = triangular.solve(factor.reshape(*own, size, size), columns)
-    return jnp.moveaxis(solved.reshape(moved.shape), last, shared)
+from jaxprob.special.triangular import log_det_lower, solve_lower, times_vectors
 
 
 def invert_lower(factor: Array) -> Array:
@@ -37,10 +17,6 @@ def invert_lower(factor: Array) -> Array:
 
 def gram(factor: Array) -> Array:
     return jnp.matmul(factor, factor.mT, precision="highest")
-
-
-def log_det_lower(factor: Array) -> Array:
-    return jnp.log(jnp.diagonal(factor, axis1=-2, axis2=-1)).sum(-1)
 
 
 def derive_scale_tril(**given: Array) -> Array:

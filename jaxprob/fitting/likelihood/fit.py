@@ -1,5 +1,6 @@
 """Maximum likelihood for a distribution."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -9,18 +10,29 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob.core import host
-from jaxprob.core.arrays import AnyArray, is_traced, to_device, working_dtype
+from jaxprob.core.arrays import (
+    AnyArray,
+    all_to_device,
+    is_inside_trace,
+    is_traced,
+    to_device,
+    working_dtype,
+)
 from jaxprob.core.display import warn
-from jaxprob.core.inputs import as_count, as_float, as_names
+from jaxprob.core.inputs import as_count, as_float, as_key, as_names
 from jaxprob.core.parameters import require_member
+from jaxprob.core.progress import Bar
 from jaxprob.core.pytree import Pytree
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.distributions import edges
 from jaxprob.distributions.distribution import Distribution, require_distribution
+from jaxprob.distributions.flows.flow import Flow
 from jaxprob.distributions.guards import as_point
+from jaxprob.fitting.likelihood import networks
 from jaxprob.fitting.likelihood.guess import guess
 from jaxprob.fitting.likelihood.parameters import from_unconstrained, map_free, to_unconstrained
+from jaxprob.fitting.likelihood.rows import read_rows
 from jaxprob.fitting.minimizing.landscape import Landscape, Params
 from jaxprob.fitting.minimizing.minimize import Minimum, best_of
 from jaxprob.fitting.minimizing.optimizers import check_optimizer
@@ -35,6 +47,8 @@ from jaxprob.models.observations import (
     as_observation,
 )
 from jaxprob.tracing.staging import call_traced
+
+_BATCH_SIZE = 256
 
 
 class Fit(Maximised, Pytree):
@@ -60,6 +74,41 @@ class Fit(Maximised, Pytree):
         return {path: values[path] for path in self._minimum.params}
 
 
+class MinibatchFit(Fit):
+    """What `jp.fit` returns from minibatches. `converged` means that it stopped by itself.
+
+    Attributes:
+        held_out_history: The mean log density of the rows that were held out, at the start and at
+            each check. The fit is that of the highest. Under `jit` the last one fills the rest.
+        num_steps: How many steps were taken.
+    """
+
+    held_out_history: Array
+    num_steps: Array
+    _faults: networks.Faults
+
+    @classmethod
+    def _of(cls, outcome: networks.Outcome) -> "MinibatchFit":
+        arrays = {
+            "log_likelihood": outcome.log_likelihood,
+            "converged": ~outcome.faults.any(),
+            "held_out_history": outcome.history,
+            "num_steps": outcome.steps,
+            "_faults": outcome.faults,
+        }
+        distribution = outcome.distribution
+        return cls._unchecked(distribution=distribution, _minimum=None, **all_to_device(arrays))
+
+    def _as_init(self, key: Array, num_chains: int) -> Any:
+        raise TypeError("A fit on minibatches is no init. Pass draws of its distribution.")
+
+    def _findings(self) -> Any:
+        return self._faults
+
+    def _problems(self, findings: Any) -> Iterator[str]:
+        return findings.in_words()
+
+
 @lenient
 @apart_from_the_current_mesh()
 def fit(
@@ -70,11 +119,20 @@ def fit(
     fixed: Any = (),
     optimizer: Any = None,
     max_steps: int = 5000,
+    context: Any = None,
+    key: Any = None,
+    batch_size: int | None = None,
+    holdout: float = 0.1,
+    progress: bool | None = None,
 ) -> Fit:
     """Maximise sum(weights * log p(data)) over the parameters of `distribution`.
 
     It starts from `distribution` and also from values on the data's own scale, and keeps the
     better result. A fit that fails says so in `converged` and `warnings`.
+
+    A flow is trained on minibatches instead, and so is anything else that holds networks if there
+    is a `key`, or that has a `context`. Some rows are held out, and the result has the parameters
+    under which those were most likely.
 
     Args:
         distribution: Any family or combinator. A parameter's axes of size 1 stay shared.
@@ -83,8 +141,15 @@ def fit(
         weights: Non-negative, one for each row or for each event. Those of weight 0 are ignored.
         fixed: Dotted paths of parameters to keep, such as `"base.scale"`. Counts, masks and the
             bounds of `Truncated` and `Censored` are always kept.
-        optimizer: From optax, for the parameters of `jp.to_unconstrained`. By default L-BFGS.
+        optimizer: From optax, for the parameters of `jp.to_unconstrained`. By default L-BFGS,
+            or Adam on minibatches.
         max_steps: The most steps that it takes from each start.
+        context: One row for each row of the data, for `distribution.given(context)`.
+        key: A JAX random key, which shuffles the rows.
+        batch_size: Rows for each step. By default 256.
+        holdout: The share of the rows that is held out, up to 10,000 of them. With 0, the rows
+            that train the fit also judge it.
+        progress: Whether minibatches show a progress bar. By default, in a terminal or a notebook.
 
     >>> print(f"{jp.fit(jp.Exponential(), [1, 2, 9]).distribution.rate:.3f}")
     0.250
@@ -92,14 +157,21 @@ def fit(
     require_distribution(distribution, "The first argument of fit")
     check_optimizer(optimizer)
     distribution, data, weights = with_automatic_axes((distribution, data, weights))
-    max_steps, observation = as_count(max_steps, "max_steps"), as_observation("data", data)
+    max_steps, fixed = as_count(max_steps, "max_steps"), as_names(fixed)
+    rows_per_step = _BATCH_SIZE if batch_size is None else as_count(batch_size, "batch_size")
+    if _takes_minibatches(distribution, context, key, batch_size):
+        options = networks.Options(as_key(key), rows_per_step, holdout, fixed, optimizer, max_steps)
+        dtype = working_dtype(edges.precision(distribution, data, context))
+        rows = read_rows(data, with_automatic_axes(context), weights, dtype)
+        with Bar(False if is_inside_trace() else progress) as bar, np.errstate(all="ignore"):
+            return MinibatchFit._of(networks.train(distribution, rows, options, bar))._announced()
+    observation = as_observation("data", data)
     if isinstance(observation, Imputed):
         raise TypeError("fit cannot impute. Pass jp.missing(data) to leave the gaps out.")
     dtype = working_dtype(edges.precision(distribution, observation.values))
     values = to_device(as_point(distribution, observation.values, "data", dtype), dtype)
     observation = observation._with(values=values)
     weights = _read_weights(weights, distribution, values)
-    fixed = as_names(fixed)
     _check_data(distribution, observation, weights, fixed)
 
     def begin(given: _Sample) -> tuple[_Sample, Params]:
@@ -113,6 +185,23 @@ def fit(
     # A family may have more parameters than it needs, and all on their ridge are one distribution.
     minimum = minimum._replace(ridge=None, collapsed=_has_collapsed(landscape, minimum))
     return call_traced(_conclude, sample.start, sample.weights, minimum)._announced()
+
+
+def _takes_minibatches(d: Distribution, context: Any, key: Any, batch_size: int | None) -> bool:
+    has_networks = networks.holds_networks(d)
+    if isinstance(d, Flow) or context is not None or (has_networks and batch_size is not None):
+        if key is None:
+            raise TypeError(
+                f"This {type(d).__name__} is fitted on minibatches, so fit needs key= to shuffle"
+                " the rows, such as key=jax.random.key(0)."
+            )
+        return True
+    if batch_size is not None:
+        warn(
+            f"batch_size={batch_size} is ignored, as {type(d).__name__} holds no network. It is"
+            " fitted exactly, to all the rows."
+        )
+    return has_networks and key is not None
 
 
 class _Sample(NamedTuple):

@@ -58,11 +58,14 @@ class _Totals(NamedTuple):
 class Schedule(NamedTuple):
     batches: Minibatches
     max_steps: int
+    shortest_window: int = _SHORTEST_WINDOW
+    even: float = 1e-4  # a variance of the log weights at which the guide is the posterior
 
     @property
     def window(self) -> int:
-        epochs = math.ceil(_SHORTEST_WINDOW / self.batches.epoch)
-        return min(epochs * self.batches.epoch, _LONGEST_WINDOW, self.max_steps)
+        epochs = math.ceil(self.shortest_window / self.batches.epoch)
+        longest = max(_LONGEST_WINDOW, self.shortest_window)
+        return min(epochs * self.batches.epoch, longest, self.max_steps)
 
     @property
     def levels(self) -> int:
@@ -117,7 +120,7 @@ class Schedule(NamedTuple):
         # A slope that is only noise sums to about the root of its summed squares, or less.
         ratios = drift**2 / xp.where(squares > 0, squares, 1)
         is_at_rest = (ratios.mean() < 1.5) & (ratios.max() < 4 + 2 * math.log(ratios.size))
-        is_exact = log_weights.var() < 1e-4  # equal weights mean that the guide is the posterior
+        is_exact = log_weights.var() < self.even
         is_done = (is_at_rest | is_exact) & xp.isfinite(log_weights).any()
         if self.batches.names:
             # Batches leave a bias in proportion to the step, under noise that hides it from the
@@ -125,6 +128,5 @@ class Schedule(NamedTuple):
             is_done &= place.steps + self.window >= 2 ** (place.level + 3)
         level = place.level + is_done
         average = jax.tree.map(lambda x, total: x + total / self.window, origin, moved)
-        return AnnealState(state, average, place.steps + self.window, row, level), log_weights.mean(
-            -1
-        )
+        after = AnnealState(state, average, place.steps + self.window, row, level)
+        return after, log_weights.mean(-1)

@@ -16,7 +16,7 @@ from jaxprob.distributions.distribution import Distribution
 from jaxprob.fitting.estimators.elbo import as_guide, estimate_elbo
 from jaxprob.fitting.guides import Weights, guide_of
 from jaxprob.fitting.minimizing.optimizers import Optimizer, first_memory, update
-from jaxprob.fitting.variational import by_natural_gradients
+from jaxprob.fitting.variational import by_natural_gradients, flows
 from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, StepResult
 from jaxprob.fitting.variational.gaussians import GaussianGuide
 from jaxprob.fitting.variational.natural import FIRST_SCALE, NaturalState
@@ -27,11 +27,12 @@ from jaxprob.tracing.staging import call_traced
 _START, _STEP, _CHECK = 3, 4, 5  # the stages, each with its own noise
 _LEARNING_RATE = 0.05
 
+Family = GaussianGuide | flows.FlowGuide
 # From a problem, any fixed extra, the parameters, a key and a row, to the ELBO and the log weights.
 Estimate = Callable[[Problem, PyTree, PyTree, Array, Array], tuple[Array, Array]]
 
 
-def fit_gaussian(
+def fit_built_in(
     problem: Problem,
     name: str,
     rank: int | None,
@@ -39,29 +40,33 @@ def fit_gaussian(
     optimizer: Optimizer | None,
     bar: Bar,
 ) -> Trained:
-    """If no optimiser is given, natural gradients find the posterior first."""
-    if optimizer is None:
+    """Natural gradients find the posterior first, unless a Gaussian guide has an optimiser."""
+    if optimizer is None or name == "flow":
         frame, results = by_natural_gradients.approach(problem, name, start, bar)
     else:
         frame, results = NaturalState.at(start, dense=False, scale=1.0), []
 
-    def begin(problem: Problem, frame: NaturalState) -> tuple[GaussianGuide, PyTree]:
+    if name == "flow":
+        problem = problem._with(schedule=flows.suited(problem.schedule))
+        optimizer = optimizer or flows.default_optimizer()
+
+    def begin(problem: Problem, frame: NaturalState) -> tuple[Family, PyTree]:
+        if name == "flow":
+            return flows.FlowGuide.around(frame, problem.key_for(_START))
         family, params = GaussianGuide.around(name, frame, rank, problem.key_for(_START))
         if optimizer is not None:
             params["log_scale"] += math.log(FIRST_SCALE)
         return family, params
 
     def estimate(
-        problem: Problem, family: GaussianGuide, params: PyTree, key: Array, row: Array
+        problem: Problem, family: Family, params: PyTree, key: Array, row: Array
     ) -> tuple[Array, Array]:
         z = family.build(params).sample(key, (problem.num_samples,))
         own = family.build(jax.lax.stop_gradient(params)).log_prob(z)
         log_weights = map_at_once(lambda x: problem.log_density(x, row), z, len(z)) - own
         return log_weights.mean(), log_weights
 
-    def finish(
-        problem: Problem, family: GaussianGuide, params: PyTree
-    ) -> tuple[Distribution, Weights]:
+    def finish(problem: Problem, family: Family, params: PyTree) -> tuple[Distribution, Weights]:
         guide = family.build(params)
         return guide, _weigh(problem, guide)
 

@@ -16,8 +16,6 @@ from jaxprob.distributions.multivariate.multivariate_normal import MultivariateN
 from jaxprob.fitting.variational.natural import NaturalState
 from jaxprob.random import variates
 
-NAMES = ("mean_field", "low_rank", "full_rank")
-
 
 def of_frame(frame: NaturalState) -> Distribution:
     if frame.is_dense:

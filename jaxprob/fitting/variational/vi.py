@@ -14,7 +14,7 @@ from jaxprob.core.progress import Bar
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.fitting.minimizing.optimizers import check_optimizer
-from jaxprob.fitting.variational import by_natural_gradients, by_optax, gaussians
+from jaxprob.fitting.variational import by_natural_gradients, by_optax
 from jaxprob.fitting.variational.annealing import Schedule
 from jaxprob.fitting.variational.problem import Problem, Trained
 from jaxprob.fitting.variational.result import VariationalApproximation
@@ -23,6 +23,8 @@ from jaxprob.targets import starts
 from jaxprob.targets.minibatches import Minibatches
 from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import call_traced
+
+_NAMES = "mean_field", "low_rank", "full_rank", "flow"
 
 
 @lenient
@@ -50,17 +52,18 @@ def vi(
     Args:
         target: Anything that `jp.nuts` takes. With a guide of your own, unknowns may be discrete.
         key: A JAX random key.
-        guide: "mean_field", "low_rank" or "full_rank", for a Gaussian on unconstrained space. Or a
-            function, such as a `@jp.model`, from `guide_params` to a model of the unknowns.
+        guide: "mean_field", "low_rank" or "full_rank", for a Gaussian on unconstrained space, or
+            "flow", for a normalising flow there. Or a function, such as a `@jp.model`, from
+            `guide_params` to a model of the unknowns.
         guide_params: The pytree of real arrays that is trained.
         rank: Of the low-rank guide. By default, the root of the number of unknowns.
         optimizer: From optax. By default natural gradients, with Adam to refine a low-rank guide
-            or to train your own.
+            or to train a flow or your own.
         num_samples: Draws for each step.
         max_steps: The most steps in each of the fit's one or two stages.
         batch_size: Rows of the data for each step.
         subsample: With `batch_size`, the names of the arguments and observations that have rows.
-        init: Where a Gaussian guide starts, as for `jp.nuts`.
+        init: Where a built-in guide starts, as for `jp.nuts`.
         progress: Whether to show a progress bar. By default, in a terminal or a notebook.
 
     >>> fitted = jp.vi({"x": jp.LogNormal(1, 0.5)}, jax.random.key(0))
@@ -91,9 +94,9 @@ def vi(
     def train(problem: Problem, start: PyTree, bar: Bar) -> Trained:
         if is_own:
             return by_optax.fit_own(problem, guide, start, optimizer, bar)
-        if optimizer is None and guide != "low_rank":
+        if optimizer is None and guide not in ("low_rank", "flow"):
             return by_natural_gradients.fit(problem, guide, start, bar)
-        return by_optax.fit_gaussian(problem, guide, rank, start, optimizer, bar)
+        return by_optax.fit_built_in(problem, guide, rank, start, optimizer, bar)
 
     def run(problem: Problem, start: PyTree, bar: Bar) -> VariationalApproximation:
         with bar, np.errstate(all="ignore"):
@@ -120,9 +123,9 @@ def _first_mean(prepared: starts.Starts) -> AnyArray:
 def _is_own_guide(guide: Any, params: Any) -> bool:
     if callable(guide) and jax.tree.leaves(params):
         return True
-    if isinstance(guide, str) and guide in gaussians.NAMES and params is None:
+    if isinstance(guide, str) and guide in _NAMES and params is None:
         return False
     raise ValueError(
-        f"guide must be one of {gaussians.NAMES} without guide_params=, or a function of the"
+        f"guide must be one of {_NAMES} without guide_params=, or a function of the"
         f" guide_params= that are to be trained, but is {guide!r:.80}."
     )
