@@ -24,6 +24,7 @@ from libraries import as_jaxprob, as_numpyro
 from posteriors import POSTERIORS
 from race import load
 from scipy import stats
+from timing import best_times
 
 import jaxprob as jp
 
@@ -43,11 +44,16 @@ def gammas():
     random = np.random.default_rng(0)
     x = random.gamma(random.uniform(0.5, 20, (1000, 1)), 3, (1000, 200))
     fit_all = jax.jit(jax.vmap(lambda x: jp.fit(jp.Gamma(1, 1), x)))
-    (fits, cold), (_, warm) = timed(fit_all, x), timed(fit_all, x)
-    general = stats.rv_continuous.fit  # stats.gamma.fit has a shortcut for this one family
-    theirs, loop = timed(lambda: [general(stats.gamma, row, floc=0) for row in x])
+    fits, cold = timed(fit_all, x)
+
+    def loop():  # with floc, SciPy too solves the likelihood's equation
+        return [stats.gamma.fit(row, floc=0) for row in x]
+
+    theirs, (warm, solved) = loop(), best_times(lambda: fit_all(x), loop, rounds=5)
+    _, general = timed(lambda: [stats.rv_continuous.fit(stats.gamma, row, floc=0) for row in x])
     reached = stats.gamma.logpdf(x, *np.array(theirs, float).T[..., None]).sum(1)
-    print(f"jaxprob {cold:.2f} s, then {warm:.2f} s; SciPy {loop:.2f} s")
+    print(f"jaxprob {cold:.2f} s, then {warm:.4f} s")
+    print(f"SciPy's gamma.fit {solved:.3f} s, and its general-purpose fit {general:.1f} s")
     gain = np.min(fits.log_likelihood - reached)
     print(f"{fits.converged.sum()} converged; least gain in log likelihood on SciPy {gain:.1e}")
 

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob.bijectors._spline import Bin
+from jaxprob.core.arrays import AnyArray
 from jaxprob.core.derivatives import as_if
 
 _LARGEST_LOG_SLOPE, _LARGEST_LOG_WIDTH = 5.0, 3.5
@@ -59,7 +60,7 @@ def _bin_of(numbers: Array, place: Array, backwards: bool) -> Bin:
     chosen = (ends[:-1] <= place * ends[-1]).sum(0)
     each = np.arange(bins).reshape(-1, *[1] * place.ndim)
 
-    def total(values: Array, which: Array) -> Array:
+    def total(values: Array, which: AnyArray) -> Array:
         return jnp.where(which, values, 0).sum(0)
 
     x, width = (total(widths, which) / widths.sum(0) for which in (each < chosen, each == chosen))

@@ -32,7 +32,7 @@ class Perceptron(Pytree):
     def new(
         cls, key: Array, count: int, sizes: Shape, output: Shape, is_masked: bool, dtype: DType
     ) -> Self:
-        """`count` networks, stacked, whose outputs are 0. `sizes` are the input's and the hidden."""
+        """`count` networks, stacked, whose outputs are 0. `sizes` are of all other layers."""
         shapes = [(count, after, before + 1) for before, after in itertools.pairwise(sizes)]
         ends = np.cumsum([0, *map(math.prod, shapes)])
         noise = 2 * variates.uniform(key, (int(ends[-1]),), dtype) - 1  # one program for all

@@ -10,7 +10,7 @@ from jax import Array
 from jaxprob.bijectors._curves import numbers_per_curve
 from jaxprob.bijectors._layers import Conditioned, Coupling, Layer, MaskedAutoregressive
 from jaxprob.bijectors._perceptron import Perceptron
-from jaxprob.core.arrays import DType, Shape
+from jaxprob.core.arrays import AnyArray, DType, Shape
 from jaxprob.core.pytree import static
 
 KINDS = "coupling", "autoregressive"
@@ -58,7 +58,7 @@ class Stack(Conditioned):
         )
 
     def _on_columns(self, x: Array, context: Array, backwards: bool) -> tuple[Array, Array]:
-        def step(x: Array, own: tuple[Layer, Array, Array]) -> tuple[Array, Array]:
+        def step(x: Array, own: tuple[Layer, AnyArray, AnyArray]) -> tuple[Array, Array]:
             layer, order, back = own
             y, log_det = layer._on_columns(_reordered(x, order), context, backwards)
             return _reordered(y, back), log_det
@@ -69,6 +69,6 @@ class Stack(Conditioned):
         return y, log_dets.sum(0)
 
 
-def _reordered(x: Array, order: Array) -> Array:
+def _reordered(x: Array, order: AnyArray) -> Array:
     rows = jnp.asarray(x).at[order]
     return rows.get(mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False)

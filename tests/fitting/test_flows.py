@@ -12,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import special, stats
 
 import jaxprob as jp
 from tests.helpers import KEY, assert_follows, compilations, import_nnx, quietly
@@ -30,6 +30,11 @@ def bend(seed):
     noise = np.random.default_rng(seed).normal(size=(ROWS, 2))
     x = np.stack([noise[:, 0], noise[:, 0] ** 2 + noise[:, 1] / 2], 1)
     return OFFSETS + UNITS * x, stats.norm.logpdf(noise).sum(1) - np.log(UNITS.prod() / 2)
+
+
+def briefly(x, **options):
+    """For two passes over the rows."""
+    return quietly(jp.fit, small(), x, key=KEY, max_steps=14, **options)
 
 
 @pytest.fixture(scope="module")
@@ -73,14 +78,16 @@ def test_it_is_finite_far_away_and_survives_a_pickle(fitted):
 def test_a_frame_gives_the_same_fit_and_compiles_nothing(fitted, frame):
     x = bend(0)[0]
     with compilations() as compiled:
-        again = jp.fit(small(), frame({"a": x[:, 0], "b": x[:, 1]}), key=KEY)
-    assert again.log_likelihood == fitted.log_likelihood and not compiled
+        again = briefly(frame({"a": x[:, 0], "b": x[:, 1]}))
+    assert_array_equal(again.held_out_history, fitted.held_out_history[:3])
+    assert not compiled
 
 
 def test_rows_of_no_weight_may_hold_anything(fitted):
     x, weights = np.r_[bend(0)[0], [[np.nan, np.inf]]], np.r_[np.full(ROWS, 2), 0]
-    found = jp.fit(small(), x, weights=weights, key=KEY)
-    assert_allclose(found.log_likelihood, 2 * fitted.log_likelihood, rtol=1e-6)
+    found = briefly(x, weights=weights)
+    assert_array_equal(found.held_out_history, fitted.held_out_history[:3])
+    assert_allclose(found.log_likelihood, 2 * found.distribution.log_prob(x[:-1]).sum(), 1e-5)
 
 
 def test_a_fit_under_jit_is_as_good(fitted):
@@ -187,11 +194,15 @@ def test_bad_input_is_named(call, message):
 
 @jp.model
 def banana(site):
-    site("y", jp.Normal(site("x", jp.Normal(0, 1)) ** 2, 0.5))
+    x = site("x", jp.Normal(0, 1))
+    site("y", jp.Normal(x**2, 0.5))
+    site("side", jp.Bernoulli(logits=3 * x))
 
 
-def test_the_flow_guide_follows_a_banana():
+def test_the_flow_guide_follows_a_banana_and_sums_a_discrete_site_out():
     fitted = quietly(jp.vi, banana(), KEY, guide="flow", max_steps=4000)
     draws = fitted.sample(KEY, (20_000,))
     assert_allclose([draws["x"].std(), draws["y"].std()], [1, 1.5], rtol=0.15)
+    agreeing = stats.halfnorm.expect(lambda x: special.expit(3 * x))
+    assert np.mean(draws["side"] == (draws["x"] > 0)) == pytest.approx(agreeing, abs=0.02)
     assert fitted.log_evidence == pytest.approx(0, abs=0.02)

@@ -1,7 +1,7 @@
 """Maximum likelihood for a distribution."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.core import host
 from jaxprob.core.arrays import (
     AnyArray,
     all_to_device,
@@ -29,18 +28,17 @@ from jaxprob.distributions import edges
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.distributions.flows.flow import Flow
 from jaxprob.distributions.guards import as_point
-from jaxprob.fitting.likelihood import networks
+from jaxprob.fitting.likelihood import exact, networks
 from jaxprob.fitting.likelihood.guess import guess
 from jaxprob.fitting.likelihood.parameters import from_unconstrained, map_free, to_unconstrained
 from jaxprob.fitting.likelihood.rows import read_rows
+from jaxprob.fitting.likelihood.sample import Sample, is_lost
 from jaxprob.fitting.minimizing.landscape import Landscape, Params
 from jaxprob.fitting.minimizing.minimize import Minimum, best_of
 from jaxprob.fitting.minimizing.optimizers import check_optimizer
 from jaxprob.fitting.minimizing.probing import look_around
 from jaxprob.fitting.minimizing.verdict import Maximised
 from jaxprob.models.observations import (
-    Between,
-    Censoring,
     Imputed,
     Missing,
     Observation,
@@ -127,8 +125,9 @@ def fit(
 ) -> Fit:
     """Maximise sum(weights * log p(data)) over the parameters of `distribution`.
 
-    It starts from `distribution` and also from values on the data's own scale, and keeps the
-    better result. A fit that fails says so in `converged` and `warnings`.
+    A closed form is used where one is known. Otherwise it starts from `distribution` and also from
+    values on the data's own scale, and keeps the better result. A fit that fails says so in
+    `converged` and `warnings`.
 
     A flow is trained on minibatches instead, and so is anything else that holds networks if there
     is a `key`, or that has a `context`. Some rows are held out, and the result has the parameters
@@ -174,13 +173,16 @@ def fit(
     weights = _read_weights(weights, distribution, values)
     _check_data(distribution, observation, weights, fixed)
 
-    def begin(given: _Sample) -> tuple[_Sample, Params]:
-        return _find_starts(given._replace(start=edges.promote(given.start, dtype)), fixed)
+    def promoted(sample: Sample) -> Sample:
+        return sample._replace(start=edges.promote(sample.start, dtype))
 
-    sample, starts = call_traced(begin, _Sample(distribution, observation, weights))
+    sample = Sample(distribution, observation, weights)
+    if optimizer is None and not fixed and exact.has_closed_form(distribution, observation):
+        return call_traced(lambda sample: _solve(promoted(sample)), sample)._announced()
+    sample, starts = call_traced(lambda sample: _find_starts(promoted(sample), fixed), sample)
     if not starts:
         return call_traced(_score_as_it_is, sample)._announced()
-    landscape = Landscape(_Sample.loss, sample, starts)
+    landscape = Landscape(Sample.loss, sample, starts)
     minimum = best_of(landscape, starts, optimizer, max_steps)
     # A family may have more parameters than it needs, and all on their ridge are one distribution.
     minimum = minimum._replace(ridge=None, collapsed=_has_collapsed(landscape, minimum))
@@ -204,34 +206,23 @@ def _takes_minibatches(d: Distribution, context: Any, key: Any, batch_size: int 
     return has_networks and key is not None
 
 
-class _Sample(NamedTuple):
-    """The data, and the distribution that supplies whatever is not fitted."""
-
-    start: Distribution
-    data: Observation
-    weights: Array
-
-    def terms(self, params: Params) -> Array:
-        log_probs = self.data.log_prob(from_unconstrained(self.start, params), self.data.values)
-        return jnp.where(self.weights > 0, self.weights * log_probs, 0)
-
-    def loss(self, params: Params) -> Array:
-        return -self.terms(params).sum() / self.weights.sum()
+def _solve(sample: Sample) -> Fit:
+    found, minimum = exact.solve(sample)
+    return Fit(found, -minimum.loss * sample.weights.sum(), minimum.converged, minimum)
 
 
-def _find_starts(sample: _Sample, fixed: tuple[str, ...]) -> tuple[_Sample, Params]:
+def _find_starts(sample: Sample, fixed: tuple[str, ...]) -> tuple[Sample, Params]:
     """The user's parameters and a guess, stacked."""
-    start, data, weights = sample
-    used = edges.with_event_axes(weights > 0, len(start.event_shape)) & ~jnp.isnan(data.values)
-    start, ends = _close_in(start, data, used, fixed)
-    sample, params = sample._replace(start=start), to_unconstrained(start, fixed=(*fixed, *ends))
+    sample, ends = sample.closed_in(fixed)
+    params, used = to_unconstrained(sample.start, fixed=(*fixed, *ends)), sample.used
     if not params:
         return sample, {}
-    other = guess(start, params, jnp.broadcast_to(data.values, used.shape), used, sample.terms)
+    values = jnp.broadcast_to(sample.data.values, used.shape)
+    other = guess(sample.start, params, values, used, sample.terms)
     return sample, jax.tree.map(lambda *both: jnp.stack(both), params, other)
 
 
-def _score_as_it_is(sample: _Sample) -> Fit:
+def _score_as_it_is(sample: Sample) -> Fit:
     minimum = Minimum({}, sample.loss({}), jnp.asarray(True), runaway={}, unsettled={})
     return _conclude(sample.start, sample.weights, minimum)
 
@@ -242,40 +233,10 @@ def _conclude(start: Distribution, weights: Array, minimum: Minimum) -> Fit:
 
 
 def _has_collapsed(landscape: Landscape, minimum: Minimum) -> AnyArray:
-    """Whether the fit is lost when the data moves by a few units of its last digit.
-
-    On constant or collinear data a fit narrows until it meets the rounding, and is at rest there.
-    """
-    sample: _Sample = landscape.data
-    values, x = host.on_host(sample.data.values), landscape.flatten(minimum.params)
-    signs = host.array_module(values).arange(values.size).reshape(values.shape) % 3 - 1
-    nudged = values * (1 + 5 * np.finfo(values.dtype).eps * signs.astype(values.dtype))
-    moved = sample._replace(data=sample.data._with(values=nudged))
+    x = landscape.flatten(minimum.params)
     with np.errstate(all="ignore"):
-        loss = look_around(landscape, x, x - x, moved).here
-    # Data that leaves the support, as counts do, shows nothing.
-    return (loss > minimum.loss + 0.5) & (loss < np.inf)
-
-
-def _close_in(
-    d: Distribution, data: Observation, used: Array, fixed: tuple[str, ...]
-) -> tuple[Distribution, list[str]]:
-    """Put the parameters that are ends of the support on the extremes of the data."""
-    if isinstance(data, Between):
-        return d, []
-    sides = (data.left, data.right) if isinstance(data, Censoring) else (None, None)
-    ends = {}
-    for name, sign, censored, opposite in zip(
-        d._fitted_ends, (1, -1), sides, sides[::-1], strict=True
-    ):
-        if name is not None and name not in fixed and censored is None:
-            shape = (1,) * (used.ndim - getattr(d, name).ndim) + getattr(d, name).shape
-            shared = tuple(axis for axis, size in enumerate(shape) if size == 1)
-            values = jnp.where(
-                used if opposite is None else used & ~opposite, sign * data.values, jnp.inf
-            )
-            ends[name] = sign * values.min(shared).reshape(getattr(d, name).shape)
-    return d._with(**ends), list(ends)
+        nudged = look_around(landscape, x, x - x, landscape.data.nudged()).here
+    return is_lost(minimum.loss, nudged)
 
 
 def _read_weights(weights: Any, d: Distribution, x: Array) -> Array:

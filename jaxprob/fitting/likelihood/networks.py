@@ -167,8 +167,9 @@ def _log_probs(start: Distribution, params: Params, rows: Rows) -> Array:
     log_probs = d.log_prob(rows.x)
     if log_probs.shape != rows.x.shape[: rows.x.ndim - len(d.event_shape)] or not log_probs.ndim:
         raise ValueError(
-            f"A batch of the data has shape {rows.x.shape}, but its distribution has the batch shape"
-            f" {d.batch_shape} and the event shape {d.event_shape}. Each row must be its own draw."
+            f"A batch of the data has shape {rows.x.shape}, but its distribution has the batch"
+            f" shape {d.batch_shape} and the event shape {d.event_shape}. Each row must be its own"
+            " draw."
         )
     return log_probs.reshape(len(rows.x), -1).sum(1)
 
