@@ -81,6 +81,13 @@ def test_an_improper_prior_is_refused_and_imputed_gaps_are_not():
         jp.evidence(jp.nuts(jp.condition(mean(jp.Flat()), y=data), KEY), KEY)
 
 
+def test_it_is_exact_if_every_unknown_is_discrete():
+    shifted = jp.model(lambda site: site("y", jp.Normal(site("z", jp.Bernoulli(probs=0.3)), 1)))
+    found = jp.evidence(jp.nuts(jp.condition(shifted(), y=2.0), KEY), KEY)
+    exact = np.log(stats.norm.pdf([2, 1]) @ [0.7, 0.3])
+    assert abs(found.log_evidence - exact) < found.error < 1e-5
+
+
 @pytest.mark.parametrize("size", [3, 40])
 def test_the_proposal_is_normalised_with_fewer_draws_than_unknowns_too(size):
     random = np.random.default_rng(0)

@@ -90,13 +90,20 @@ def evidence(run: Run, key: Any, target: Any = None) -> Evidence:
         raise TypeError(f"evidence needs a run from jp.nuts or jp.hmc, not {run!r:.80}.")
     key, (known, positions) = as_key(key), run._with_its_target(target, "evidence")
     doubts = list(_check_priors(known))
+    if known.size == 0:  # every unknown is discrete, and so summed out
+        total = traced_once(_log_densities)(known, np.zeros((1, 1, 0), known.dtype))[0, 0]
+        return Evidence(total, _rounding(known, abs(total)), tuple(doubts))._announced()
     if run.warnings:
         doubts.append(f"The evidence needs good draws, but the run warns: {run.warnings[0]}")
     ratios = _find_ratios(known, np.asarray(positions, float), key)
     bridge = cross(ratios.at_posterior, ratios.at_proposal)
-    error = np.hypot(bridge.error, _ROUNDING * np.finfo(known.dtype).eps * (1 + ratios.size))
+    error = np.hypot(bridge.error, _rounding(known, ratios.size))
     estimate, error = (to_device(np.asarray(x), known.dtype) for x in (bridge.estimate, error))
     return Evidence(estimate, error, (*doubts, *_judge(bridge, ratios, known)))._announced()
+
+
+def _rounding(target: Target, size: AnyArray) -> AnyArray:
+    return _ROUNDING * np.finfo(target.dtype).eps * (1 + size)
 
 
 def _check_priors(target: Target) -> Iterator[str]:
