@@ -1,6 +1,8 @@
 from jaxprob import bijectors, constraints, debug, diagnostics, mcmc, safe
 from jaxprob.core.parameters import parameter
 from jaxprob.distributions.combinators.censored import Censored
+from jaxprob.distributions.combinators.folded import Folded
+from jaxprob.distributions.combinators.gaussian_copula import GaussianCopula
 from jaxprob.distributions.combinators.hurdle import Hurdle
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.combinators.joint import Joint
@@ -61,12 +63,15 @@ from jaxprob.distributions.flows.flow import flow
 from jaxprob.distributions.multivariate.dirichlet import Dirichlet
 from jaxprob.distributions.multivariate.gaussian_random_walk import GaussianRandomWalk
 from jaxprob.distributions.multivariate.inverse_wishart import InverseWishart
+from jaxprob.distributions.multivariate.lkj import LKJ
 from jaxprob.distributions.multivariate.lkj_cholesky import LKJCholesky
 from jaxprob.distributions.multivariate.low_rank_normal import LowRankMultivariateNormal
 from jaxprob.distributions.multivariate.matrix_normal import MatrixNormal
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.distributions.multivariate.multivariate_student_t import MultivariateStudentT
+from jaxprob.distributions.multivariate.projected_normal import ProjectedNormal
 from jaxprob.distributions.multivariate.wishart import Wishart
+from jaxprob.distributions.multivariate.wishart_cholesky import WishartCholesky
 from jaxprob.distributions.multivariate.zero_sum_normal import ZeroSumNormal
 from jaxprob.distributions.relaxed.exp_relaxed_categorical import ExpRelaxedCategorical
 from jaxprob.distributions.relaxed.relaxed_bernoulli import RelaxedBernoulli
@@ -74,6 +79,8 @@ from jaxprob.distributions.relaxed.relaxed_one_hot_categorical import RelaxedOne
 from jaxprob.distributions.relaxed.straight_through import OneHotCategoricalStraightThrough
 from jaxprob.distributions.series.hidden_markov import HiddenMarkov
 from jaxprob.distributions.series.state_space import LinearGaussianSSM
+from jaxprob.distributions.spatial.car import CAR
+from jaxprob.distributions.spatial.icar import ICAR
 from jaxprob.distributions.trees import log_prob, sample
 from jaxprob.fitting.approximation import Approximation
 from jaxprob.fitting.estimators.elbo import negative_elbo
@@ -96,6 +103,9 @@ from jaxprob.sampling.samplers import hmc, nuts
 from jaxprob.targets.potential import potential
 
 __all__ = [
+    "CAR",
+    "ICAR",
+    "LKJ",
     "Approximation",
     "AsymmetricLaplace",
     "Bernoulli",
@@ -118,7 +128,9 @@ __all__ = [
     "FisherSnedecor",
     "Fit",
     "Flat",
+    "Folded",
     "Gamma",
+    "GaussianCopula",
     "GaussianRandomWalk",
     "GeneralizedExtremeValue",
     "GeneralizedPareto",
@@ -160,6 +172,7 @@ __all__ = [
     "OrderedLogistic",
     "Pareto",
     "Poisson",
+    "ProjectedNormal",
     "RelaxedBernoulli",
     "RelaxedOneHotCategorical",
     "Run",
@@ -172,6 +185,7 @@ __all__ = [
     "VonMises",
     "Weibull",
     "Wishart",
+    "WishartCholesky",
     "ZeroInflated",
     "ZeroSumNormal",
     "between",

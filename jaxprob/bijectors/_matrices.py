@@ -97,3 +97,20 @@ class ToCorrCholesky(_FillsTriangle):
         # Summed from the right, what is left after an entry never cancels.
         left_after = jnp.roll(jnp.cumsum(y[..., ::-1] ** 2, -1)[..., ::-1], -1, -1)
         return jnp.arcsinh(self._free_entries(y) / jnp.sqrt(self._free_entries(left_after)))
+
+
+class ToCorrMatrix(_FillsTriangle):
+    """L L^T, for L from `ToCorrCholesky`. That step has the determinant prod(L_ii^(n - i))."""
+
+    codomain = constraints.corr_matrix
+    _top_diagonal = -1
+
+    def forward_and_log_det(self, x: Any) -> tuple[Array, Array]:
+        factor, log_det = ToCorrCholesky().forward_and_log_det(x)
+        powers = jnp.arange(factor.shape[-1] - 1, 0, -1, dtype=x.dtype)
+        log_det += (powers * jnp.log(_diagonal(factor)[..., :-1])).sum(-1)
+        product = jnp.matmul(factor, factor.mT, precision="highest")
+        return _with_diagonal(product, jnp.ones((), x.dtype)), log_det
+
+    def inverse(self, y: Any) -> Array:
+        return ToCorrCholesky().inverse(triangular.cholesky(y))

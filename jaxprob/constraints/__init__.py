@@ -11,13 +11,19 @@ from jaxprob.constraints._intervals import (
     real,
     unit_interval,
 )
-from jaxprob.constraints._matrices import corr_cholesky, lower_cholesky, positive_definite
-from jaxprob.constraints._vectors import ordered, positive_ordered, simplex, sum_to_zero
+from jaxprob.constraints._matrices import (
+    corr_cholesky,
+    corr_matrix,
+    lower_cholesky,
+    positive_definite,
+)
+from jaxprob.constraints._vectors import ordered, positive_ordered, simplex, sphere, sum_to_zero
 
 __all__ = [
     "Constraint",
     "boolean",
     "corr_cholesky",
+    "corr_matrix",
     "greater_than",
     "integer_interval",
     "interval",
@@ -32,6 +38,7 @@ __all__ = [
     "positive_ordered",
     "real",
     "simplex",
+    "sphere",
     "sum_to_zero",
     "unit_interval",
 ]

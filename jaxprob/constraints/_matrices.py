@@ -75,6 +75,27 @@ class _PositiveDefinite(_SquareMatrices):
         return symmetric.all((-2, -1)) & factors
 
 
+class _CorrMatrix(_PositiveDefinite):
+    def bijector(self) -> "Bijector":
+        from jaxprob.bijectors._matrices import ToCorrMatrix
+
+        return ToCorrMatrix()
+
+    def __str__(self) -> str:
+        return f"{super().__str__()} with 1 on its diagonal"
+
+    def _holds(self, x: Any, slack: float, xp: Any) -> Any:
+        is_unit = abs(xp.diagonal(x, axis1=-2, axis2=-1) - 1) <= slack
+        return super()._holds(x, slack, xp) & is_unit.all(-1)
+
+    def _keep_inside(self, x: Array) -> Array:
+        """Shrink the correlations of a matrix that rounding has made singular, or all but so."""
+        size = x.shape[-1]
+        identity, margin = jnp.eye(size, dtype=x.dtype), size * jnp.finfo(x.dtype).eps
+        is_clear = self._holds((x - margin * identity).astype(working_dtype(x.dtype)), 1, jnp)
+        return jnp.where(is_clear[..., None, None], x, x - 2 * margin * (x - identity))
+
+
 def _factors_on_host(x: np.ndarray) -> np.ndarray:
     """Which matrices have a Cholesky factor. NumPy raises for the whole batch if one has none."""
     try:
@@ -87,3 +108,4 @@ def _factors_on_host(x: np.ndarray) -> np.ndarray:
 lower_cholesky = _LowerCholesky()
 corr_cholesky = _CorrCholesky()
 positive_definite = _PositiveDefinite()
+corr_matrix = _CorrMatrix()

@@ -102,6 +102,24 @@ class ZeroSums(Constraint):
         return x
 
 
+class _Sphere(_Vectors):
+    _has_volume = False
+
+    def bijector(self) -> "Bijector":
+        from jaxprob.bijectors._sphere import OntoSphere
+
+        return OntoSphere()
+
+    def __str__(self) -> str:
+        return "a vector of length 1"
+
+    def _contains(self, x: Any, xp: Any) -> Any:
+        return abs(_total(x**2) - 1) <= tolerance(x)
+
+    def _keep_inside(self, x: Array) -> Array:
+        return x
+
+
 class _Ordered(_Vectors):
     positive: bool
 
@@ -150,6 +168,7 @@ class _LogWeights(_Vectors):
 simplex = _Simplex()
 log_simplex = _LogSimplex()
 sum_to_zero = _SumToZero()
+sphere = _Sphere()
 ordered = _Ordered(positive=False)
 positive_ordered = _Ordered(positive=True)
 weights = _Weights()

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.distributions.combinators.gaussian_copula import GaussianCopula
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.combinators.masked import Masked
 from jaxprob.distributions.combinators.mixture import Mixture
@@ -93,6 +94,11 @@ def _matrix_normal(d: MatrixNormal, key: Array, x: Array, known: Array) -> Array
     size = math.prod(d.event_shape)
     flat = (a.reshape(*a.shape[:-2], size) for a in (x - d.loc, known))
     return d.loc + _elliptical(d._flattened, None, key, *flat).reshape(x.shape)
+
+
+@_given.register
+def _copula(d: GaussianCopula, key: Array, x: Array, known: Array) -> Array:
+    return d._from_scores(draw_rest(d._normal, key, d._to_scores(x), known))
 
 
 def _elliptical(

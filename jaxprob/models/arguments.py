@@ -11,27 +11,13 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import PyTree, gathered, has_gaps
+from jaxprob.core.frozen import Frozen
 from jaxprob.core.inputs import as_data
 from jaxprob.core.labels import Labels, categories_of, union
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.models.digits import warn_if_rounded
 from jaxprob.models.frame import Columns, Frame, is_frame
 from jaxprob.models.groups import Groups, recoded
-
-
-class Frozen:
-    """An array that is static, since its values decide shapes."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self.array = array
-        array.flags.writeable = False
-        self._contents = array.shape, tuple(array.ravel().tolist())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Frozen) and self._contents == other._contents
-
-    def __hash__(self) -> int:
-        return hash(self.array.shape)
 
 
 class Arguments(Pytree):

@@ -11,8 +11,9 @@ import jax
 import numpy as np
 
 from jaxprob.core.arrays import is_traced
+from jaxprob.core.frozen import Frozen
 from jaxprob.core.inputs import NeedsValues
-from jaxprob.models.arguments import Arguments, Frozen, is_number_list, path_name
+from jaxprob.models.arguments import Arguments, is_number_list, path_name
 from jaxprob.models.frame import By, Columns, Frame, is_column, is_frame
 from jaxprob.models.groups import groups
 from jaxprob.models.outline import Outline
@@ -33,7 +34,7 @@ def read_arguments(values: Values, run: Run) -> Arguments:
         name: Frame.of(table, name) if is_frame(table) else Columns.of(table, name)
         for name, table in tables.items()
     }
-    frozen: list[str] = []
+    frozen = [name for name, node in given.items() if _are_pairs_of_text(node)]
 
     def arguments(for_a_trial: bool) -> Arguments:
         def choose(path: jax.tree_util.KeyPath, node: Any) -> Any:
@@ -48,8 +49,8 @@ def read_arguments(values: Values, run: Run) -> Arguments:
     while request := _first_request(arguments(True), run):
         name, by = request
         table = read.get(name)
-        if by is None and isinstance(table, Frame):
-            read[name] = Frozen(np.array(tables[name].to_numpy()))
+        if by is None and isinstance(table, Frame | Columns):
+            read[name] = _frozen_rows(tables[name])
         elif by is None and name not in frozen:
             frozen.append(name)
         elif by and isinstance(table, Frame | Columns) and table._grouped(by) is None:
@@ -79,6 +80,11 @@ def _first_request(arguments: Arguments, run: Run) -> tuple[str, By | None] | No
     except Exception:  # a model that is broken says so when it is run, and can still be printed
         return None
     return None
+
+
+def _frozen_rows(table: Any) -> Frozen:
+    columns = table.values() if isinstance(table, Mapping) else (table[x] for x in table.columns)
+    return Frozen(np.array([np.asarray(column).tolist() for column in columns]).T)
 
 
 def _by_name(values: Values) -> Values:
@@ -111,3 +117,8 @@ def _may_be_edges(node: Any) -> bool:
         return bool(node) and is_number_list(node[0]) and len(node[0]) == 2
     is_array = isinstance(node, np.ndarray | jax.Array) and not is_traced(node)
     return is_array and node.shape[1:] == (2,)
+
+
+def _are_pairs_of_text(node: Any) -> bool:
+    is_array = isinstance(node, np.ndarray) and _may_be_edges(node)
+    return is_array and isinstance(next(node.flat, None), str)

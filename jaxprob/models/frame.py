@@ -38,6 +38,8 @@ class Unreadable:
 
     reason: str
 
+    _lacks_labels = True
+
 
 def is_column(value: Any) -> bool:
     """A list is judged by its start."""
@@ -58,6 +60,8 @@ class Frame:
 
     It offers `frame["x"]`, `frame.x`, `len(frame)`, and `frame[["x", "z"]]` as a matrix.
     """
+
+    _lacks_labels = True
 
     def __init__(
         self,

@@ -28,6 +28,8 @@ MEMBERS = {
     "positive_ordered": (c.positive_ordered, [[1, 2]], [[0, 1], [2, 1]]),
     "lower_cholesky": (c.lower_cholesky, [LOWER], [np.ones((2, 2)), -np.eye(2)]),
     "corr_cholesky": (c.corr_cholesky, [LOWER], [2 * np.eye(2)]),
+    "corr_matrix": (c.corr_matrix, [[[1, -0.9], [-0.9, 1]]], [2 * np.eye(2), np.ones((2, 2))]),
+    "sphere": (c.sphere, [[0.6, -0.8]], [[0, 0], [1, 1], [NAN, 1]]),
     "positive_definite": (
         c.positive_definite,
         [[[1e-12, 0], [0, 1e12]]],
@@ -61,6 +63,7 @@ ONTO = {
     "lower_cholesky": (lambda: c.lower_cholesky, 6, lambda y: y[np.tril_indices(3)]),
     "positive_definite": (lambda: c.positive_definite, 6, lambda y: y[np.tril_indices(3)]),
     "corr_cholesky": (lambda: c.corr_cholesky, 6, lambda y: y[np.tril_indices(4, -1)]),
+    "corr_matrix": (lambda: c.corr_matrix, 6, lambda y: y[np.tril_indices(4, -1)]),
 }
 
 

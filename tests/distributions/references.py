@@ -269,3 +269,111 @@ def sorted_uniforms(low, high):
         lambda: 3 * each.entropy() - np.log(6),
         marginals,
     )
+
+
+def wishart_factor(df, scale):
+    """Bartlett's factor has independent elements, and the scale's root maps it linearly."""
+    root, chi = np.linalg.cholesky(scale), stats.chi(df - np.arange(3))
+    below, log_det = np.tri(3, k=-1), np.log(np.diag(root)) @ [1, 2, 3]
+
+    def logpdf(x):
+        a = np.linalg.solve(root, x)
+        normals = stats.norm.logpdf(a[:, below == 1]).sum(1)
+        return chi.logpdf(a.diagonal(0, 1, 2)).sum(1) + normals - log_det
+
+    return Vectors(
+        logpdf,
+        lambda **k: np.linalg.cholesky(stats.wishart(df, scale).rvs(**k)),
+        lambda: chi.entropy().sum() + 3 * stats.norm.entropy() + log_det,
+        [stats.chi(df, 0, root[0, 0])],
+        mean=lambda: root * chi.mean(),
+        var=lambda: root**2 @ (below + np.diag(chi.var())),
+    )
+
+
+def lkj_matrix(concentration):
+    """From the same partial correlations as `lkj`. Each correlation is a beta variate."""
+    first, second = (stats.beta(a, a, -1, 2) for a in (concentration + 0.5, concentration))
+
+    def logpdf(x):
+        a, b = x[:, 1, 0], x[:, 2, 0]
+        room = np.sqrt((1 - a**2) * (1 - b**2))
+        partial = (x[:, 2, 1] - a * b) / room
+        return first.logpdf(a) + first.logpdf(b) + second.logpdf(partial) - np.log(room)
+
+    def rvs(**options):
+        factor = lkj(concentration).rvs(**options)
+        return factor @ factor.mT
+
+    return Vectors(
+        logpdf,
+        rvs,
+        lambda: 2 * first.entropy() + second.entropy() + first.expect(lambda r: np.log1p(-r * r)),
+        [None, first, first, first, None, first],
+        mean=lambda: np.eye(3),
+        var=lambda: first.var() * (1 - np.eye(3)),
+    )
+
+
+# A path of three, a pair that is listed twice, and the island 4.
+BORDERS = [(0, 2), (5, 2), (1, 3), (3, 1)]
+NEIGHBOURS = np.array([[{i, j} in map(set, BORDERS) for j in range(6)] for i in range(6)], float)
+
+
+def car(correlation, precision, loc):
+    matrix = np.diag(NEIGHBOURS.sum(1).clip(1)) - correlation * NEIGHBOURS
+    return gaussian(loc, np.linalg.inv(precision * matrix))
+
+
+def icar(scale):
+    covariance = scale**2 * np.linalg.pinv(np.diag(NEIGHBOURS.sum(1).clip(1)) - NEIGHBOURS)
+    variances, basis = (x[..., 2:] for x in np.linalg.eigh(covariance))
+    free = stats.multivariate_normal(np.zeros(4), variances)
+    marginals = [stats.norm(0, sd) for sd in np.sqrt(np.diag(covariance))]
+    return Vectors(
+        lambda x: free.logpdf(x @ basis),
+        lambda **k: free.rvs(**k) @ basis.T,
+        free.entropy,
+        marginals,
+    )
+
+
+def projected_normal(mean):
+    """In three dimensions, where the integral along a ray has a short closed form."""
+
+    def logpdf(x):
+        t = x @ mean
+        radial = (1 + t**2) * stats.norm.cdf(t) + t * stats.norm.pdf(t)
+        return np.log(radial / (2 * np.pi)) - (mean @ mean - t**2) / 2
+
+    def rvs(**options):
+        y = stats.multivariate_normal(mean).rvs(**options)
+        return y / linalg.norm(y, axis=1, keepdims=True)
+
+    # On a sphere the first coordinate is uniform, so its density is that summed round a circle.
+    height, turn = np.linspace(-1, 1, 1001), np.linspace(0, 2 * np.pi, 32, endpoint=False)[:, None]
+    radius = np.sqrt(1 - height**2)
+    points = np.stack(np.broadcast_arrays(height, radius * np.cos(turn), radius * np.sin(turn)), -1)
+    density = 2 * np.pi * np.exp(logpdf(points)).mean(0)
+    below = integrate.cumulative_trapezoid(density, height, initial=0)
+    return Vectors(
+        logpdf, rvs, None, [types.SimpleNamespace(cdf=lambda x: np.interp(x, height, below))]
+    )
+
+
+LINKS = np.float32([[0, 1, -0.5], [1, 0, 0], [-0.5, 0, 0]])
+
+
+def linked_exponentials(rate, r):
+    each, normal = stats.expon(0, 1 / rate), stats.multivariate_normal(None, np.eye(3) + r * LINKS)
+
+    def logpdf(x):
+        z = stats.norm.isf(each.sf(x))
+        return normal.logpdf(z) + (each.logpdf(x) - stats.norm.logpdf(z)).sum(1)
+
+    return Vectors(
+        logpdf,
+        lambda **k: each.ppf(stats.norm.cdf(normal.rvs(**k))),
+        lambda: normal.entropy() + (each.entropy() - stats.norm.entropy()).sum(),
+        [stats.expon(0, 1 / one) for one in rate],
+    )

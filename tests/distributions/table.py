@@ -274,6 +274,45 @@ TABLE = {
         ref.wishart(stats.wishart),
         {"concentration": [4.5, 9.0], "scale_matrix": MATRICES},
     ),
+    "WishartCholesky": Row(
+        jp.WishartCholesky,
+        ref.wishart_factor,
+        {"concentration": [4.5, 9.0], "scale_matrix": MATRICES},
+    ),
+    "LKJ": Row(
+        lambda concentration: jp.LKJ(3, concentration),
+        ref.lkj_matrix,
+        {"concentration": [1.6, 4.0]},
+        tolerance=1e-7,
+    ),
+    "CAR": Row(
+        lambda **given: jp.CAR(**given, edges=ref.BORDERS, nodes=6),
+        ref.car,
+        {"correlation": [0.95, -0.4], "conditional_precision": [2.0, 0.5]}
+        | {"loc": np.reshape(MATRICES[:, :2], (2, 6))},
+    ),
+    "ICAR": Row(lambda scale: jp.ICAR(scale, ref.BORDERS, 6), ref.icar, SCALE),
+    "ProjectedNormal": Row(
+        jp.ProjectedNormal,
+        ref.projected_normal,
+        {"concentration": CENTRES["loc"]},
+        lacks=STATISTICS[:3],
+    ),
+    "GaussianCopula": Row(
+        lambda rate, r: jp.GaussianCopula(
+            jp.Exponential(rate), np.eye(3, dtype="f4") + r[..., None, None] * ref.LINKS
+        ),
+        ref.linked_exponentials,
+        {"rate": WEIGHTS, "r": [0.6, -0.3]},
+        lacks=("mode",),
+    ),
+    "Folded": Row(
+        lambda loc, scale: jp.Folded(jp.Normal(loc, scale)),
+        lambda m, s: stats.foldnorm(abs(m) / s, 0, s),
+        LOC | SCALE,
+        lacks=("entropy", "mode"),
+        tolerance=1e-7,
+    ),
     "InverseWishart": Row(
         jp.InverseWishart,
         ref.wishart(stats.invwishart),

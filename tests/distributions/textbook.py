@@ -122,6 +122,28 @@ def inverse_wishart(n, a, c, x, y, z):
     return wishart(n, 1 / a, 0, 1 / c, z / det, -y / det, x / det) - 3 * log(det)
 
 
+def path_of_three(a, t, x, y, z):
+    """A conditional autoregression, whose precision over t has the determinant 2 (1 - a^2)."""
+    squares = x**2 + 2 * y**2 + z**2 - 2 * a * y * (x + z)
+    return log(2 * (1 - a**2) * (t / (2 * mp.pi)) ** 3) / 2 - t * squares / 2
+
+
+def projected(a, b, x, y):
+    t = (a * x + b * y) / mp.hypot(x, y)
+    return log(mp.npdf(t) + t * mp.ncdf(t)) + log_normal(mp.sqrt(a**2 + b**2 - t**2), 1)
+
+
+def linked(r, s, x, y):
+    """Two exponentials of scale s, whose normal scores have the correlation r."""
+    u, v = (mp.sqrt(2) * mp.erfinv(1 - 2 * exp(-each / s)) for each in (x, y))
+    copula = gaussian(1, r, mp.sqrt(1 - r**2), u, v) - gaussian(1, 0, 1, u, v)
+    return copula - (x + y) / s - 2 * log(s)
+
+
+def correlations(r):
+    return jnp.array([[1, r], [r, 1]], r.dtype)
+
+
 def lower(a, b, c):
     return jnp.array([[a, 0 * a], [b, c]])
 
@@ -323,6 +345,55 @@ TEXTBOOK = {
         (powers(0.4, 6), *FACTOR),
         wishart,
         **SYMMETRIC,
+    ),
+    "WishartCholesky": Entry(
+        lambda n, *t: jp.WishartCholesky(n, scale_tril=lower(*t)),
+        (powers(0.4, 6), *FACTOR),
+        lambda n, a, b, c, x, y, z: (
+            wishart(n, a, b, c, x**2, x * y, y**2 + z**2) + log(4 * x**2 * z)
+        ),
+        pack=lower,
+        unpack=SYMMETRIC["unpack"],
+    ),
+    "LKJ": Entry(
+        lambda c: jp.LKJ(2, c),
+        (powers(-0.3, 6),),
+        lambda c, r: (c - 1) * log1p(-(r**2)) - log_beta(0.5, c),
+        pack=correlations,
+        unpack=lambda x: [x[1, 0]],
+    ),
+    "CAR": Entry(
+        lambda a, t: jp.CAR(0, a, t, [(0, 1), (1, 2)], 3),
+        (lambda r, n: r.choice([-1, 1], n) * (1 - powers(-5, 0)(r, n)), powers(-8, 8)),
+        path_of_three,
+        **VECTOR,
+    ),
+    "ICAR": Entry(
+        lambda s: jp.ICAR(s, [(0, 1)], 3),
+        (powers(-12, 12),),
+        lambda s, x, y: log_normal(x * mp.sqrt(2), s / mp.sqrt(2)) + log_normal(y, s),
+        pack=lambda x, y: jnp.stack([x, -x, y]),
+        unpack=lambda x: [x[0], x[2]],
+    ),
+    "ProjectedNormal": Entry(
+        lambda *c: jp.ProjectedNormal(list(c)), (LOC, powers(-3, 3, True)), projected, **VECTOR
+    ),
+    "GaussianCopula": Entry(
+        lambda r, s: jp.GaussianCopula(jp.Exponential(1 / s), correlations(r)),
+        (evenly(-0.999, 0.999), SCALE),
+        linked,
+        **VECTOR,
+    ),
+    "Folded": Entry(
+        lambda m, s: jp.Folded(jp.Normal(m, s)),
+        (LOC, powers(-1, 3)),
+        lambda m, s, x: log(mp.npdf(x, m, s) + mp.npdf(-x, m, s)),
+        lambda m, s, x, upper: (
+            mp.ncdf(-x, m, s) + mp.ncdf(-x, -m, s)
+            if upper
+            else mp.ncdf(x, abs(m), s) - mp.ncdf(-x, abs(m), s)
+        ),
+        plain_quantiles=False,
     ),
     "InverseWishart": Entry(
         lambda n, a, c: jp.InverseWishart(n, scale_tril=lower(a, 0 * a, c)),

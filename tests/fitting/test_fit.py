@@ -124,12 +124,18 @@ NOT_FITTED = {
     jp.Delta: "its likelihood is 0 or 1, with no slope to follow",
     jp.DiscreteUniform: "its parameters are whole numbers",
 }
+# A fit needs only their gradients, which test_families.py checks, and takes long to compile.
+BY_THEIR_GRADIENTS = {
+    *(jp.CAR, jp.ICAR, jp.LKJ, jp.WishartCholesky),
+    *(jp.Folded, jp.GaussianCopula, jp.ProjectedNormal),
+}
 
 
 def test_every_family_is_fitted_or_has_a_reason():
     by_scipy = {type(start()) for start, *_ in SHARED.values()}
     others = {type(TABLE[name].build()) for name in OTHERS}
-    assert families() == by_scipy | others | AGAINST_CLOSED_FORMS | set(NOT_FITTED)
+    excused = BY_THEIR_GRADIENTS | set(NOT_FITTED)
+    assert families() == by_scipy | others | AGAINST_CLOSED_FORMS | excused
 
 
 @pytest.mark.parametrize("name", OTHERS)

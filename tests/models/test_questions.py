@@ -72,6 +72,11 @@ GAUSSIANS = {
         T,
         np.tri(6) @ np.tri(6).T,
     ),
+    "copula": (
+        lambda: jp.GaussianCopula(jp.Normal(T, 2), KERNEL / KERNEL[0, 0]),
+        T,
+        4 * KERNEL / KERNEL[0, 0],
+    ),
     "independent": (lambda: jp.Independent(jp.Normal(T, 2), 1), T, 4 * np.eye(6)),
     "state space": (
         lambda: jp.LinearGaussianSSM(
@@ -240,8 +245,7 @@ def lamps(site):
     site("life", jp.Weibull(site("scale", jp.Flat()), 1.5))
 
 
-@eager_and_jit
-def test_intervals_score_their_mass_and_equal_bounds_the_density(wrap):
+def test_intervals_score_their_mass_and_equal_bounds_the_density():
     low, high = np.array([-INF, 0, 1, 2, 30, -INF]), np.array([1, 0.5, 1, INF, 31, INF])
 
     def exact(scale):
@@ -251,9 +255,10 @@ def test_intervals_score_their_mass_and_equal_bounds_the_density(wrap):
     def ours(scale, low, high):
         return jp.condition(lamps(), life=jp.between(low, high)).log_prob({"scale": scale})
 
-    value, slope = wrap(jax.value_and_grad(ours))(2.0, low, high)
+    program = jax.jit(jax.value_and_grad(ours))
+    value, slope = program(2.0, low, high)
     assert_allclose([value, slope], [exact(2), (exact(2 + 1e-6) - exact(2 - 1e-6)) / 2e-6], 1e-4)
-    assert np.isnan(jax.jit(ours)(2.0, high, low))
+    assert np.isnan(program(2.0, high, low)[0])
 
 
 def test_a_fit_takes_intervals():

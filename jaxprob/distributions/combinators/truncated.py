@@ -73,7 +73,7 @@ class Truncated(WithLogTail, WithBounds):
         low, high = self._ends()
         endless = jnp.where(jnp.isinf(low), -jnp.inf, 0) + jnp.where(jnp.isinf(high), jnp.inf, 0)
         rule = self._rule("mean")
-        mean = rule.mean_of(rule.points) * _nan_unless_converged(rule)
+        mean = rule.mean_of(rule.points) * nan_unless_converged(rule)
         return mean + jnp.where(jnp.isfinite(self.base.mean()), 0, endless)
 
     def variance(self) -> Array:
@@ -81,7 +81,7 @@ class Truncated(WithLogTail, WithBounds):
         rule = self._rule("variance")
         is_finite = jnp.isfinite(self.base.variance()) | jnp.isfinite(high - low)
         spread = rule.mean_of((rule.points - rule.mean_of(rule.points)) ** 2)
-        return jnp.where(is_finite, spread * _nan_unless_converged(rule), jnp.inf)
+        return jnp.where(is_finite, spread * nan_unless_converged(rule), jnp.inf)
 
     def mode(self) -> Array:
         """The base's if it is inside. Otherwise a bound, which for an angle may be the far one."""
@@ -97,7 +97,7 @@ class Truncated(WithLogTail, WithBounds):
             raise self._lacks("entropy, unless its base is continuous")
         rule = self._rule("entropy")
         log_probs = self.base.log_prob(keep_inside(self, rule.points))
-        return (self._log_mass() - rule.mean_of(log_probs)) * _nan_unless_converged(rule)
+        return (self._log_mass() - rule.mean_of(log_probs)) * nan_unless_converged(rule)
 
     def _atoms(self) -> Array | None:
         return self.base._atoms()
@@ -180,7 +180,7 @@ def rule_between(d: Distribution, low: Array, high: Array) -> Rule:
     return rule._replace(log_weights=rule.log_weights + log_mass)
 
 
-def _nan_unless_converged(rule: Rule) -> Array:
+def nan_unless_converged(rule: Rule) -> Array:
     """A quantile function with a leap in it, as between two peaks, defeats the rule."""
     rule = rule._replace(
         points=jax.lax.stop_gradient(rule.points),

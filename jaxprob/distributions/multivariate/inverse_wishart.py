@@ -4,6 +4,7 @@ from typing import Any
 
 from jax import Array
 
+from jaxprob import constraints
 from jaxprob.distributions.continuous.moments import if_finite
 from jaxprob.distributions.multivariate.covariance import gram, log_det_lower, solve_lower
 from jaxprob.distributions.multivariate.scale_matrix import WithScaleMatrix
@@ -19,6 +20,8 @@ class InverseWishart(WithScaleMatrix):
     >>> print(jp.InverseWishart(concentration=4, scale_matrix=[[6]]).mean())
     [[3.]]
     """
+
+    support = constraints.positive_definite
 
     def log_prob(self, x: Any) -> Array:
         root = triangular.cholesky(x)

@@ -1,4 +1,4 @@
-"""What the Wishart distribution and its inverse share."""
+"""What the Wishart distribution, its factor and its inverse share."""
 
 import math
 from collections.abc import Callable
@@ -56,7 +56,6 @@ class WithScaleMatrix(Distribution):
     scale_tril: Parameter = alternative(
         constraints.lower_cholesky, _renamed(derive_scale_tril), default=None, kw_only=True
     )
-    support = constraints.positive_definite
 
     @property
     def event_shape(self) -> Shape:

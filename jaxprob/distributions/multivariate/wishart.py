@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob import constraints
 from jaxprob.distributions.multivariate.covariance import gram, log_det_lower
 from jaxprob.distributions.multivariate.scale_matrix import WithScaleMatrix
 from jaxprob.special import triangular
@@ -19,6 +20,8 @@ class Wishart(WithScaleMatrix):
     >>> print(jp.Wishart(concentration=3, scale_matrix=[[2]]).mean())
     [[6.]]
     """
+
+    support = constraints.positive_definite
 
     def log_prob(self, x: Any) -> Array:
         root = triangular.cholesky(x)
