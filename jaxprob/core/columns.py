@@ -53,5 +53,8 @@ def codes_of(value: Any) -> np.ndarray | None:
             return np.asarray(value.to_physical().cast(int).fill_null(-1))
         case "Categorical":
             # Its own codes come from a pool for the whole process, so they depend on other columns.
-            return np.asarray(value.cast(str).rank("dense").cast(int).fill_null(0)) - 1
+            found = value.drop_nulls().unique()  # ranking every row instead takes ten times as long
+            ranks = found.cast(str).rank("dense").cast(int) - 1
+            pooled = value.to_physical().cast(int)
+            return np.asarray(pooled.replace_strict(found.to_physical(), ranks, default=-1))
     return None
