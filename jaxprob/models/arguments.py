@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any, ClassVar
 
 import jax
@@ -68,6 +68,10 @@ class Arguments(Pytree):
 
     def labels_by_grouping(self) -> dict[str, Labels]:
         return {found.name: found.labels for _, found in self._groupings()}
+
+    def columns_of_grouped_dicts(self) -> list[set[Hashable]]:
+        nodes = jax.tree.leaves(self._positions(), lambda node: isinstance(node, Columns))
+        return [set(node) for node in nodes if isinstance(node, Columns)]
 
     def count_groups(self, groupings: Collection[str]) -> dict[str, int]:
         """For each array of codes of these groupings, by its name."""

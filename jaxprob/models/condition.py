@@ -1,5 +1,6 @@
 """Fixing sites at observed values."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ from jaxprob.core.arrays import has_gaps
 from jaxprob.core.display import warn
 from jaxprob.core.inputs import describe_first
 from jaxprob.distributions.edges import find_partial_gaps
+from jaxprob.models.by_label import in_the_sites_order
 from jaxprob.models.flow import Source, sites_among
 from jaxprob.models.frame import Frame, is_frame
 from jaxprob.models.model import Model, require_model
-from jaxprob.models.observations import Missing, as_observation
+from jaxprob.models.observations import Missing, Observation, as_observation
 from jaxprob.models.outline import Outline, SiteInfo
 
 
@@ -31,7 +33,7 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
     """
     require_model(model, "The first argument of condition")
     guessed = []  # the sites that are observed only because a column has their name
-    if is_frame(data) or isinstance(data, Frame):
+    if is_frame(data) or isinstance(data, Frame) or _is_a_grouped_dict(model, data):
         data = _columns_that_are_sites(model, data)
         guessed = [name for name in data if name not in observations]
     try:
@@ -47,6 +49,10 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
     seen = {name for name, info in sites.items() if info.kind == "observed"} - set(model.observed)
     if not seen >= set(arrays):
         model._outline().check_names(arrays, "condition", "unknown")
+    if matched := _matched_by_label(given, sites):
+        posterior = posterior._observing(posterior.observed | matched)
+        outline = posterior._outline()
+        sites = outline.sites
     for name, observation in posterior.observed.items():
         values = observation.exact_values
         if isinstance(observation, Missing):
@@ -56,12 +62,28 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
     return posterior
 
 
+def _is_a_grouped_dict(model: Model, data: Any) -> bool:
+    """Whether it has the columns of a dict that the model groups, and so stands for a frame."""
+    return isinstance(data, Mapping) and set(data) in model.arguments.columns_of_grouped_dicts()
+
+
 def _columns_that_are_sites(model: Model, frame: Any) -> dict[str, Any]:
     sites = list(model._outline().of_kind("unknown"))
-    columns = {name: frame[name] for name in frame.columns if name in sites}
+    names = list(frame if isinstance(frame, Mapping) else frame.columns)
+    columns = {name: frame[name] for name in names if name in sites}
     if not columns:
-        raise ValueError(f"None of the frame's columns, {list(frame.columns)}, is a site: {sites}.")
+        raise ValueError(f"None of the frame's columns, {names}, is a site: {sites}.")
     return columns
+
+
+def _matched_by_label(
+    given: Mapping[str, Any], sites: Mapping[str, SiteInfo]
+) -> dict[str, Observation]:
+    return {
+        name: as_observation(name, ordered)
+        for name, x in given.items()
+        if (ordered := in_the_sites_order(x, sites[name], f"The observation of {name!r}")) is not x
+    }
 
 
 def _warn_of_coefficients(

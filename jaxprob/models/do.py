@@ -10,6 +10,7 @@ from jax import Array
 from jaxprob.core.arrays import has_gaps, is_float, is_traced, to_device
 from jaxprob.core.host import array_module, on_host
 from jaxprob.core.inputs import as_data, describe_first
+from jaxprob.models.by_label import in_the_sites_order
 from jaxprob.models.model import Model, require_model
 from jaxprob.models.outline import Outline, SiteInfo, marked_as_unknown
 from jaxprob.models.rewriting.imputation import SUFFIX
@@ -21,6 +22,7 @@ def do(model: Model, mapping: Any = (), /, **values: Any) -> Model:
 
     Each value is broadcast to its site's shape. The site has no density, loses any observation, and
     is kept as a recorded value. So unlike `condition`, this says nothing about the site's causes.
+    For a site over groups, a pandas series with their labels as its index is matched by those.
 
     >>> @jp.model
     ... def trial(site):
@@ -62,7 +64,7 @@ def effects_of_interventions(model: Model) -> Mapping[str, set[str]]:
 
 def _read(name: str, value: Any, info: SiteInfo) -> Array:
     what = f"The value that do gives {name!r}"
-    array = on_host(as_data(value, what))
+    array = on_host(as_data(in_the_sites_order(value, info, what), what))
     if has_gaps(array):
         raise ValueError(f"{what} has a gap: {describe_first(array, np.isnan(array))}.")
     # Whole numbers stay integers at a discrete site, so that they can be used as indices.

@@ -25,6 +25,7 @@ from jaxprob.distributions.edges import find_outside, move_inside
 from jaxprob.models.arguments import Arguments
 from jaxprob.models.batching import map_over_values
 from jaxprob.models.checks.data import check_data
+from jaxprob.models.checks.order import warn_of_unsorted_rows
 from jaxprob.models.discovery import read_arguments
 from jaxprob.models.flow import Flow, Source
 from jaxprob.models.observations import Missing, Observation
@@ -210,6 +211,7 @@ class Model(Tabular, Distribution, guarded=False):
 
         flow = self._flow(outline)
         check_data(flow, left_out, categories)
+        warn_of_unsorted_rows(self.arguments, outline, flow)
         return flow
 
     def _run(

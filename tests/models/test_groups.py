@@ -274,3 +274,47 @@ def test_a_frames_categoricals_are_matched_by_label():
         jp.predict(coded(frame("abz")), KEY, fit)
     with pytest.warns(UserWarning, match="do not pass through jit"):
         jax.eval_shape(lambda model: jp.predict(model, KEY, fit), coded(frame("bc")))
+
+
+@jp.model
+def tallies(site, frame):
+    site("count", jp.Poisson(site("rate", jp.Exponential(1))), shape=jp.groups(frame, "g"))
+
+
+@pytest.mark.parametrize("labels", [["a", "b", "c"], [0, 1, 2], DAYS])
+def test_a_series_for_the_groups_is_matched_by_its_index(labels):
+    frame = pd.DataFrame({"g": [labels[i] for i in (2, 0, 2, 1, 0, 2)]})
+    model, counts = tallies(frame), frame.g.value_counts()
+    assert_array_equal(jp.condition(model, count=counts).observed["count"].values, [2, 1, 3])
+    assert_array_equal(jp.do(model, count=counts).sample(KEY)["count"], [2, 1, 3])
+    rows = pd.Series([3, 2, 1], index=[2, 0, 1])
+    assert_array_equal(jp.do(model, count=rows).sample(KEY)["count"], [3, 2, 1])
+    with pytest.raises(ValueError, match=f"'count' is matched by its index.* lacks '{labels[1]}'"):
+        jp.do(model, count=counts.iloc[:2])
+    with pytest.raises(ValueError, match=f"each g, but its index repeats '{labels[2]}'"):
+        jp.condition(model, count=counts.iloc[[0, 0, 1]])
+
+
+def test_a_dict_that_the_model_groups_is_observed_like_a_frame():
+    table = {"g": ["a", "b"], "count": [4, 5]}
+    assert list(jp.condition(tallies(table), table).observed) == ["count"]
+    with pytest.raises(ValueError, match="names 'rat'"):
+        jp.condition(tallies(table), {"count": [4, 5], "rat": 1})
+
+
+def test_one_row_for_each_group_needs_codes_unless_the_rows_are_sorted():
+    @jp.model
+    def schools(site, df, by_codes):
+        school = jp.groups(df, "school")
+        theta = site("theta", jp.Normal(), shape=school)
+        site("y", jp.Normal(theta[school.codes] if by_codes else theta, 1))
+
+    def check(frame, by_codes):
+        posterior = jp.condition(schools(frame, by_codes), frame)
+        posterior._check_data(posterior._outline())
+
+    frame = pd.DataFrame({"school": ["a", "c", "b"], "y": [1.0, 2, 3]})
+    with pytest.warns(UserWarning, match="'theta'.* Row 1 is 'c', and would be taken for 'b'"):
+        check(frame, False)
+    check(frame, True)
+    check(frame.sort_values("school"), False)
