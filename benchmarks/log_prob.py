@@ -1,7 +1,8 @@
 """Compiled `log_prob` with its gradient for the parameters, beside NumPyro's.
 
 Each family scores a million numbers. One parameter has a value for each, as in a regression, and
-the others are shared. Pass --x64 for float64.
+the others are shared. NumPyro runs without its checks, and with them, as it does by default. Pass
+--x64 for float64.
 """
 
 import sys
@@ -72,19 +73,21 @@ def compare(name, given):
         return lambda: compiled(params, x)
 
     ours = program(getattr(jp, name))
-    theirs = program(getattr(numpyro.distributions, name), validate_args=False)
-    np.testing.assert_allclose(ours()[0], theirs()[0], rtol=1e-3)
-    return best_times(ours, theirs, rounds=5)
+    family = getattr(numpyro.distributions, name)
+    bare, checked = (program(family, validate_args=checks) for checks in (False, True))
+    np.testing.assert_allclose(ours()[0], bare()[0], rtol=1e-3)
+    return best_times(ours, bare, checked, rounds=4, seconds=0.03)
 
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", "--x64" in sys.argv)
     names = [name for name in sys.argv if name in FAMILIES] or FAMILIES
     print(f"JAX {jax.__version__}, NumPyro {numpyro.__version__}, {jnp.result_type(float)}")
-    print(f"{'':20} {'jaxprob, ms':>12} {'NumPyro, ms':>12} {'ratio':>6}")
+    print(f"{'':20} {'jaxprob, ms':>12} {'over NumPyro':>13} {'with checks':>12}")
     ratios = []
     for name in names:
-        ours, theirs = compare(name, FAMILIES[name])
-        ratios.append(ours / theirs)
-        print(f"{name:20} {1e3 * ours:12.2f} {1e3 * theirs:12.2f} {ratios[-1]:6.2f}", flush=True)
-    print(f"Geometric mean of the ratios: {np.exp(np.mean(np.log(ratios))):.2f}")
+        ours, *theirs = compare(name, FAMILIES[name])
+        bare, checked = ours / np.array(theirs)
+        ratios.append((bare, checked))
+        print(f"{name:20} {1e3 * ours:12.2f} {bare:13.2f} {checked:12.2f}", flush=True)
+    print(f"Geometric means of the ratios: {np.exp(np.log(ratios).mean(0)).round(2)}")

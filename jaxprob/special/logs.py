@@ -18,6 +18,7 @@ from jaxprob.core.arrays import AnyArray
 from jaxprob.core.derivatives import custom_jvp
 from jaxprob.core.host import array_module
 from jaxprob.core.strictness import lenient
+from jaxprob.special.scaling import scaled
 
 LOG_2 = math.log(2)
 LOG_PI = math.log(math.pi)
@@ -43,7 +44,7 @@ def log1p_square(x: Array, scale: Array) -> Array:
     """log(1 + (x / scale)^2), also where the square or the ratio overflows."""
     large = jnp.abs(x) > 1e9 * scale  # where the 1 is lost in any precision
     far = 2 * (jnp.log(jnp.abs(jnp.where(large, x, 1))) - jnp.log(scale))
-    return jnp.where(large, far, jnp.log1p((jnp.where(large, 0, x) / scale) ** 2))
+    return jnp.where(large, far, jnp.log1p(scaled(jnp.where(large, 0, x), scale) ** 2))
 
 
 def log_cosh(x: AnyArray) -> AnyArray:

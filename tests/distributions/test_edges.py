@@ -143,3 +143,20 @@ def test_half_precision_is_computed_in_float32(dtype):
     assert x.dtype == d.log_prob(x).dtype == dtype and np.isfinite(np.float32(d.log_prob(x))).all()
     result = jp.Gamma(jnp.asarray(200, dtype), 2).log_prob(100)
     assert_allclose(float(result), stats.gamma.logpdf(100, 200, scale=0.5), rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    "family, reference",
+    [(jp.Normal, stats.norm), (jp.Cauchy, stats.cauchy), (jp.Logistic, stats.logistic)],
+)
+def test_scales_at_both_ends_of_float32(family, reference):
+    """The reciprocal of the largest underflows."""
+    scale = np.float32([2e-38, 9e29, 2e30, 3e38])
+    expected = reference.logpdf(1) - np.log(scale.astype(float))
+    assert_allclose(family(0, scale).log_prob(scale), expected, rtol=1e-6)
+
+
+def test_a_log_uniform_of_any_width():
+    low, high = np.float32([[1, 1, 1, 2e-38], [1.000001, 9e31, 2e32, 3e38]])
+    expected = stats.loguniform.logpdf(1, low.astype(float), high.astype(float))
+    assert_allclose(jp.LogUniform(low, high).log_prob(1), expected, rtol=1e-6)

@@ -11,6 +11,7 @@ from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
 from jaxprob.special.logs import log1mexp
+from jaxprob.special.scaling import scaled
 
 
 class Laplace(WithLogTail, Distribution):
@@ -58,7 +59,8 @@ class Laplace(WithLogTail, Distribution):
 
     def _distance(self, x: Array) -> Array:
         left, right = self._scales()
-        return (x - self.loc) / jnp.where(x < self.loc, -left, right)
+        below = x < self.loc
+        return jnp.where(below, scaled(self.loc - x, left), scaled(x - self.loc, right))
 
     def _log_mass(self, above: Array) -> Array:
         left, right = self._scales()

@@ -7,12 +7,10 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob.constraints._intervals import Interval
+from jaxprob.core.derivatives import as_if
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.random import variates
-from jaxprob.special.logs import (
-    log_ratio,
-)
 from jaxprob.special.quotients import langevin_over
 
 
@@ -71,8 +69,7 @@ class LogUniform(Distribution):
 
 
 def _log_span(low: Array, high: Array) -> Array:
-    """log(high / low), with the digits of their difference where they are close."""
-    is_close = high < 2 * low
-    return jnp.where(
-        is_close, jnp.log1p(jnp.where(is_close, high - low, 0) / low), log_ratio(high, low)
-    )
+    """log(high / low) with one logarithm, also where they are close or their ratio overflows."""
+    is_wide = high > 1e32 * low
+    rise = jnp.where(is_wide, jnp.sqrt(high) / jnp.sqrt(low), (high - low) / low)
+    return as_if(jnp.log(high) - jnp.log(low), jnp.where(is_wide, 2, 1) * jnp.log1p(rise))

@@ -3,18 +3,22 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
+from jaxprob.core.derivatives import as_if
 from jaxprob.core.parameters import Parameter, parameter
+from jaxprob.core.strictness import lenient
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
-from jaxprob.special.logistic import log_sigmoid, log_sigmoid_slope
+from jaxprob.special.logistic import log_sigmoid, log_sigmoid_slope, sigmoid
 from jaxprob.special.logs import (
     log_ratio,
 )
+from jaxprob.special.scaling import scaled
 
 
 class Logistic(WithLogTail, Distribution):
@@ -31,7 +35,7 @@ class Logistic(WithLogTail, Distribution):
     support = constraints.real
 
     def log_prob(self, x: Any) -> Array:
-        return log_sigmoid_slope((x - self.loc) / self.scale) - jnp.log(self.scale)
+        return _log_kernel(scaled(x - self.loc, self.scale)) - jnp.log(self.scale)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         below, above = variates.log_tail_area(key, self._draw_shape(shape), self._dtype)
@@ -60,3 +64,14 @@ class Logistic(WithLogTail, Distribution):
 
     def _log_tail(self, x: Array, upper: Any) -> Array:
         return log_sigmoid(jnp.where(upper, self.loc - x, x - self.loc) / self.scale)
+
+
+_log_kernel = jax.custom_jvp(log_sigmoid_slope)
+
+
+@_log_kernel.defjvp
+@lenient
+def _log_kernel_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """A tanh is cheaper than two sigmoids, but their derivatives keep their digits in the tails."""
+    (z,), (dz,) = primals, tangents
+    return _log_kernel(z), as_if(sigmoid(-z) - sigmoid(z), -jnp.tanh(z / 2)) * dz

@@ -12,6 +12,7 @@ from jaxprob.distributions.distribution import Distribution
 from jaxprob.random import variates
 from jaxprob.special.logs import LOG_SQRT_2PI
 from jaxprob.special.normal_tail import invert_log_ndtr, log_ndtr
+from jaxprob.special.scaling import scaled
 
 
 class Normal(Distribution):
@@ -28,7 +29,7 @@ class Normal(Distribution):
     support = constraints.real
 
     def log_prob(self, x: Any) -> Array:
-        return -0.5 * ((x - self.loc) / self.scale) ** 2 - (jnp.log(self.scale) + LOG_SQRT_2PI)
+        return -0.5 * scaled(x - self.loc, self.scale) ** 2 - (jnp.log(self.scale) + LOG_SQRT_2PI)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
         return self.loc + self.scale * variates.normal(key, self._draw_shape(shape), self._dtype)
