@@ -21,7 +21,9 @@ def has_closed_form(d: Distribution, data: Observation) -> bool:
 def solve(sample: Sample) -> tuple[Distribution, Minimum]:
     sample, ends = sample.closed_in(fixed=())
     start, (shape,) = sample.start, _shapes(sample.start)
-    over = Averager.onto(shape, jnp.where(sample.used, sample.weights, 0))
+    has_gaps = isinstance(sample.data, Missing)  # without them, fits under vmap share their weights
+    weights = jnp.where(sample.used, sample.weights, 0) if has_gaps else sample.weights
+    over = Averager.onto(shape, weights)
     best = SOLVERS[type(start).__name__](start, sample.data.values, over)
     has_data = (over.shares > 0).any(over.axes).reshape(shape)
     runaway = {}
@@ -44,7 +46,7 @@ def solve(sample: Sample) -> tuple[Distribution, Minimum]:
         settled=jnp.asarray(True),
         runaway=runaway,
         unsettled={name: jnp.asarray(False) for name in runaway},
-        collapsed=is_lost(-over.mean(log_probs), -over.mean(nudged)).any(),
+        collapsed=is_lost(jnp.zeros(()), over.mean(log_probs - nudged)).any(),
     )
 
 
