@@ -4,18 +4,33 @@ Work between compiled calls is written once, against these. Called eagerly it ru
 compiles nothing and has float64. Under `jit` or `vmap` the same code is traced.
 """
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import threadpoolctl
 
 from jaxprob.core.arrays import AnyArray, PyTree, is_inside_trace, is_traced
 
 T = TypeVar("T")
 Y = TypeVar("Y")
+
+
+_ONE_AT_A_TIME = threading.RLock()  # or one caller would restore the limit of another
+_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
+
+
+@contextlib.contextmanager
+def one_thread() -> Iterator[None]:
+    """For NumPy's linear algebra, whose idle threads would spin on the cores that chains need."""
+    with _ONE_AT_A_TIME, _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 def array_module(*trees: PyTree) -> ModuleType:

@@ -20,6 +20,8 @@ from jaxprob.models.scanning import Stacker, scan_length
 from jaxprob.models.trace import Entry, Factor, Record, Variable
 from jaxprob.models.tree_sites import declare_each, is_tree
 
+_MOST_SITES = 5000
+
 
 @dataclasses.dataclass(frozen=True)
 class Site:
@@ -150,6 +152,12 @@ class Site:
         if name in self._trace:
             raise ValueError(
                 f"The name {name!r} is used twice. Give each site its own, or use site.scope."
+            )
+        if len(self._trace) >= _MOST_SITES:
+            raise ValueError(
+                f"Site {name!r} is one more than the {_MOST_SITES:,} that a model may have, since"
+                " each is traced by itself. Declare many values as one site with shape=, or write"
+                " a loop whose steps depend on each other with site.scan."
             )
         return name
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import AnyArray
+from jaxprob.core.host import one_thread
 from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling.engine.block import CAPACITY, History, capacity_on_host
 from jaxprob.sampling.engine.pacing import Pacer
@@ -34,7 +35,8 @@ def drive_from_host(course: Course, state: RunState, pacer: Pacer) -> Iterator[R
         spec, inputs = prepare(course, chains, window, noise_for(window, 0, number))
         if window.kind != WindowKind.CHECK or inputs.limit.any():
             history = History.of(np.concatenate(list(pacer.pieces(spec, inputs)), 1))
-            chains = learn(course, chains, window, history)
+            with one_thread():
+                chains = learn(course, chains, window, history)
             if window.kind == WindowKind.START:
                 _require_start(course, chains, history)
         state = state.replace(chains=chains, windows_done=number + 1)
@@ -90,7 +92,13 @@ def _ready(course: Course, chains: ChainStates) -> ChainStates:
 
 
 def _restored(course: Course, chains: ChainStates, draws: Draws) -> Draws:
-    return draws if course.recentring is None else course.recentring.restore(chains, draws)
+    """In the model's own terms."""
+    if course.recentring is not None:
+        draws = course.recentring.restore(chains, draws)
+    if chains.offset is None:
+        return draws
+    info = draws.info._replace(energy=draws.info.energy - chains.offset[:, None])
+    return draws._replace(log_density=draws.log_density + chains.offset[:, None], info=info)
 
 
 def _require_start(course: Course, chains: ChainStates, history: History) -> None:

@@ -16,6 +16,7 @@ from jax import Array
 
 from jaxprob.core import host
 from jaxprob.core.arrays import AnyArray, gathered
+from jaxprob.core.packed import Packed
 from jaxprob.sampling.adaptation.evidence import estimate_direction, estimate_evidence
 from jaxprob.sampling.engine.block import CAPACITY, History, take_chains
 from jaxprob.sampling.schedule import Window
@@ -28,7 +29,7 @@ from jaxprob.tracing.staging import compile_ahead
 _MOST_NUMBERS = 2**18  # in the points that one call views
 
 # `_view_all`, without its first two arguments.
-Viewer = Callable[[Evidences, Evidences, AnyArray, AnyArray, AnyArray], View]
+Viewer = Callable[[Packed, Packed, AnyArray, AnyArray, AnyArray], Packed]
 
 
 class Recentring(NamedTuple):
@@ -44,7 +45,8 @@ class Recentring(NamedTuple):
     def from_host(cls, chart: Chart, target: Target, count: int, threads: Executor) -> Self:
         """It is compiled beside the sampler, for `count` chains."""
         rows = int(np.clip(_MOST_NUMBERS // (count * target.size), 1, CAPACITY))
-        blank, points = chart.blank(target), np.zeros((count, rows, target.size), target.dtype)
+        blank = Packed.of(chart.blank(target))
+        points = np.zeros((count, rows, target.size), target.dtype)
         example = blank, blank, points, points, np.int32(0)
         compiled = compile_ahead(threads, functools.partial(_view_all, chart), target, *example)
         return cls(chart, lambda *args: host.on_host(gathered(compiled(target, *args))), rows)
@@ -83,33 +85,38 @@ class Recentring(NamedTuple):
     ) -> View:
         """Of the first `length` of however many points each chain has."""
         xp, total = host.array_module(position), position.shape[1]
+        packed = Packed.of(evidence), Packed.of(other)
 
-        def view_some(_: None, number: AnyArray) -> tuple[None, View]:
+        def view_some(_: None, number: AnyArray) -> tuple[None, Packed]:
             rows = xp.minimum(number * self.rows + xp.arange(self.rows), total - 1)
             count = xp.clip(length - rows[0], 0, self.rows).astype(np.int32)
-            return None, self.viewer(evidence, other, position[:, rows], gradient[:, rows], count)
+            return None, self.viewer(*packed, position[:, rows], gradient[:, rows], count)
 
         def joined(parts: AnyArray) -> AnyArray:
             count, chains, rows, *shape = parts.shape
             return parts.swapaxes(0, 1).reshape(chains, count * rows, *shape)[:, :total]
 
-        return jax.tree.map(joined, host.scan(view_some, None, -(-total // self.rows))[1])
+        return jax.tree.map(joined, host.scan(view_some, None, -(-total // self.rows))[1]).open()
 
 
 def _view_all(
     chart: Chart,
     target: Target,
-    evidence: Evidences,
-    other: Evidences,
+    evidence: Packed,
+    other: Packed,
     positions: Array,
     gradients: Array,
     length: Array,
-) -> View:
-    """Of the first `length` points of each chain, one by one. The rest of the result is 0."""
+) -> Packed:
+    """The views of the first `length` points of each chain. The rest of the result is 0."""
     count = len(positions)
-    view = jax.jit(functools.partial(chart.view, target, evidence, other))  # so it is traced once
 
-    def add(i: Array, views: View) -> View:
+    @jax.jit  # so that it is traced once
+    @target.compact
+    def view(position: Array, gradient: Array) -> Packed:
+        return Packed.of(chart.view(target, evidence.open(), other.open(), position, gradient))
+
+    def add(i: Array, views: Packed) -> Packed:
         place = i % count, i // count
         found = view(positions[place], gradients[place])
         return jax.tree.map(lambda rows, x: rows.at[place].set(x), views, found)

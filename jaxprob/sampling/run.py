@@ -168,7 +168,8 @@ class Run(Judged[Findings], Tabular, Pytree):
             )
         staged, plan = _reunite(saved, target, "the run", mesh)
         plan = plan.replace(num_draws=plan.num_draws + num_draws)
-        return finish(staged, plan, saved.state, progress)
+        state = saved.state.without_offset() if staged.offset is None else saved.state
+        return finish(staged, plan, state, progress)
 
     def save(self, path: Any) -> None:
         """Write the run to one file, for `jp.load`. A file already there is replaced atomically."""
@@ -290,7 +291,9 @@ def _reunite(
     if saved.packing.dtypes != tuple(map(jax.dtypes.canonicalize_dtype, saved.packing.dtypes)):
         raise ValueError(f"{source} is in float64, so its target needs jax_enable_x64.")
     target = Target.of(with_automatic_axes(subject), _example_of(saved.draws))
-    staged = StagedTarget.of(target, survey(target, only=saved.state.chains.evidence or ()))
+    chains = saved.state.chains
+    chart = survey(target, only=chains.evidence or ())
+    staged = StagedTarget.of(target, chart, condense=chains.offset is not None)
     mesh = checked_mesh(mesh, jax.tree.leaves(staged.gradient), saved.state.num_chains)
     plan = saved.plan.replace(mesh=mesh)
     if target.size == 0:

@@ -166,7 +166,7 @@ def _sample(
     # A saved run goes on in its own coordinates, and with its own room for directions.
     saved = checkpoint.saved.state.chains if checkpoint and checkpoint.saved else None
     chart = survey(target, saved and (saved.evidence or ())) if tuning.recentres else None
-    staged = StagedTarget.of(target, chart)
+    staged = StagedTarget.of(target, chart, condense=not saved or saved.offset is not None)
     plan = plan.replace(kernel=plan.kernel.rescuing(chart is not None))
     shape = MetricShape.choose(tuning.metric, target.size, staged.cost)
     if saved and saved.metric.low_rank:
@@ -184,5 +184,5 @@ def _sample(
         reparameterize=bool(tuning.reparameterize),
     )
     mesh = checked_mesh(mesh, jax.tree.leaves(staged.gradient), num_chains)
-    state = RunState.initial(num_chains, shape, target.dtype, chart and chart.blank(target))
+    state = RunState.initial(num_chains, shape, staged)
     return finish(staged, plan.replace(warmup=warmup, mesh=mesh), state, progress, checkpoint)

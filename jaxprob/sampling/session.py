@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import PyTree, is_inside_trace, is_traced
+from jaxprob.core.packed import Packed
 from jaxprob.core.progress import Bar
 from jaxprob.core.strictness import LenientThreads
 from jaxprob.sampling.driver import drive_from_host, drive_in_trace
@@ -90,19 +91,22 @@ def _key_for(target: Target, plan: Plan) -> Array | None:
 
 
 def _constrain_all(target: Target, positions: Array, key: Array | None) -> PyTree:
-    z, shape = target.packing.unpack(positions), positions.shape[:2]
+    shape, unpack = positions.shape[:2], target.packing.unpack
     if key is None:
-        return map_in_blocks(target.constrain, z, shape)
+        if not target.has_many_sites:
+            return map_in_blocks(target.constrain, unpack(positions), shape)
+        constrain = target.compact(lambda x: Packed.of(target.constrain(unpack(x))))
+        return map_in_blocks(constrain, positions, shape).open()
 
-    def draw(inputs: tuple[dict[str, Array], Array, Array]) -> PyTree:
+    def draw(inputs: tuple[Array, Array, Array]) -> PyTree:
         # A draw's key depends on its place alone, so that a longer run repeats the earlier ones.
-        z, chain, number = inputs
-        own = jax.random.fold_in(jax.random.fold_in(stream, chain), number)
+        x, chain, number = inputs
+        z, own = unpack(x), jax.random.fold_in(jax.random.fold_in(stream, chain), number)
         return target.drawn_at(z, own).constrain(z)
 
     stream = jax.random.fold_in(key, _DISCRETE_STREAM)
     chains, numbers = jnp.indices(shape, np.int32)
-    return map_in_blocks(draw, (z, chains, numbers), shape, target.draws_at_once)
+    return map_in_blocks(draw, (positions, chains, numbers), shape, target.draws_at_once)
 
 
 def _until_done_or_interrupted(

@@ -12,6 +12,7 @@ import numpy as np
 from jaxprob.core.arrays import AnyArray, DType
 from jaxprob.core.differences import GradientCheck
 from jaxprob.core.host import array_module
+from jaxprob.core.packed import Packed
 from jaxprob.core.pytree import Pytree
 from jaxprob.mcmc._integrator import Info, Point
 from jaxprob.mcmc._metric import Metric, scales_of
@@ -22,6 +23,7 @@ from jaxprob.sampling.adaptation.step_size import StepSizeState
 from jaxprob.sampling.engine.block import ChainInput, History
 from jaxprob.sampling.schedule import DIRECTIONS
 from jaxprob.targets.centring.chart import Evidences
+from jaxprob.targets.staged import StagedTarget
 
 
 class Health(NamedTuple):
@@ -39,9 +41,11 @@ class ChainStates(NamedTuple):
     scatter: Scatter | None  # during warm-up
     evidence: Evidences | None = None  # the same for all chains, if the sampler has a chart
     replay: AnyArray = None  # the points that the next window is to evaluate
+    offset: AnyArray = None  # what the point's log density leaves out, if the data is condensed
 
     def as_input(self, limit: AnyArray, noise: Noise) -> ChainInput:
-        return ChainInput(self.point, self.tuner, self.metric, limit, noise, self.evidence)
+        evidence = Packed.of(self.evidence, leading=1) if self.evidence else None
+        return ChainInput(self.point, self.tuner, self.metric, limit, noise, evidence)
 
     def after_warmup(self) -> "ChainStates":
         return self._replace(scatter=None, replay=None)
@@ -99,12 +103,17 @@ class RunState(Pytree):
     interrupted: AnyArray = False
 
     @classmethod
-    def initial(
-        cls, count: int, shape: MetricShape, dtype: DType, evidence: Evidences | None
-    ) -> "RunState":
-        evidence = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), evidence)
-        chains = ChainStates.blank(count, shape, dtype)._replace(evidence=evidence)
-        return cls(chains, np.zeros(count, bool))
+    def initial(cls, count: int, shape: MetricShape, staged: StagedTarget) -> "RunState":
+        shared = staged.chart and staged.chart.blank(staged.target), staged.offset
+        evidence, offset = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), shared)
+        chains = ChainStates.blank(count, shape, staged.target.dtype)
+        return cls(chains._replace(evidence=evidence, offset=offset), np.zeros(count, bool))
+
+    def without_offset(self) -> "RunState":
+        """For a target whose data cannot be condensed as the run's was, since it is traced."""
+        point, offset = self.chains.point, self.chains.offset
+        point = point._replace(log_density=point.log_density + (0 if offset is None else offset))
+        return self.replace(chains=self.chains._replace(point=point, offset=None))
 
     @property
     def num_chains(self) -> int:

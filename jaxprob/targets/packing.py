@@ -1,14 +1,15 @@
 """All of a model's unconstrained unknowns as one flat vector."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import AnyArray, DType, Shape, working_dtype
+from jaxprob.core.host import array_module
 from jaxprob.models.outline import Outline
 
 
@@ -54,8 +55,11 @@ class Packing(NamedTuple):
 
     def unpack(self, vectors: AnyArray) -> dict[str, AnyArray]:
         """Split the last axis of a NumPy or JAX array."""
-        spans = itertools.pairwise([0, *itertools.accumulate(self.sizes)])
+        if not self.names:
+            return {}
+        # The gradient of a split is one step, where that of each slice is as long as the vector.
+        parts = array_module(vectors).split(vectors, np.cumsum(self.sizes[:-1], dtype=int), -1)
         return {
-            name: vectors[..., start:stop].reshape(vectors.shape[:-1] + shape).astype(dtype)
-            for name, shape, dtype, (start, stop) in zip(*self, spans, strict=True)
+            name: part.reshape(vectors.shape[:-1] + shape).astype(dtype)
+            for name, shape, dtype, part in zip(*self, parts, strict=True)
         }

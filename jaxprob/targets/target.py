@@ -6,7 +6,7 @@ site; and `x` is z as one flat vector. Discrete unknowns are no part of z: they 
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ from jaxprob.models.protocol import Chooser, Request
 from jaxprob.models.site import as_site_value
 from jaxprob.models.summing.summation import Density, Summation
 from jaxprob.models.trace import (
+    Factor,
     Trace,
     add_terms,
     aux_of,
@@ -35,10 +36,16 @@ from jaxprob.models.trace import (
 from jaxprob.targets.adapters import Naming, as_model
 from jaxprob.targets.packing import Packing
 from jaxprob.tracing.precision import full_precision
+from jaxprob.tracing.side_by_side import side_by_side
+
+T = TypeVar("T")
+
+_MANY_SITES = 24  # which only a loop declares
 
 Sites = Mapping[str, Array]
 # The terms of a target at a point, by name. It runs the model through that target.
 Score = Callable[["Target", PyTree], dict[str, Array]]
+Shortcuts = Callable[["Target", Sites], dict[str, Array]]  # the log densities of some sites at z
 
 
 class Target(Pytree):
@@ -50,6 +57,9 @@ class Target(Pytree):
     legend: Legend = static(default=Legend())
     summation: Summation | None = static(default=None)
     discrete: Sites | None = None  # the values at which a run takes the sites that are summed
+    normal_data: tuple[str, ...] = static(default=())  # the observed sites of that family
+    has_many_sites: bool = static(default=False)
+    shortcuts: Shortcuts | None = static(default=None)
 
     @classmethod
     def of(
@@ -71,7 +81,11 @@ class Target(Pytree):
         effects = tuple(name for name, info in unknowns.items() if info.may_be_an_effect)
         angles = tuple(name for name, info in unknowns.items() if info.is_angle)
         packing, legend = Packing.of(outline, naming.names), Legend.of(model, outline)
-        target = cls(model, naming, packing, effects, angles, legend)
+        observed = outline.of_kind("observed")
+        target = cls(model, naming, packing, effects, angles, legend)._with(
+            normal_data=tuple(name for name, info in observed.items() if info.family == "Normal"),
+            has_many_sites=len(outline.sites) >= _MANY_SITES,
+        )
         if not by_gradients:
             return target
         for name, info in unknowns.items():
@@ -165,6 +179,15 @@ class Target(Pytree):
 
         return self.run_with(choose, z=z)
 
+    def shortened(self, trace: Trace, z: Sites) -> Trace:
+        """With a factor in place of each site whose density has a shortcut."""
+        known = {} if self.shortcuts is None else self.shortcuts(self, z)
+        return trace | {name: Factor(value) for name, value in known.items()}
+
+    def compact(self, f: Callable[..., T]) -> Callable[..., T]:
+        """A function that runs the model, in few operations. It must not be differentiated."""
+        return side_by_side(f) if self.has_many_sites else f
+
     def summed(self, score: Score, point: PyTree) -> list[Array]:
         """Terms that add up to the log density, over all values of what is not fixed."""
         if self.summation is None or self.discrete is not None:
@@ -257,7 +280,7 @@ class Target(Pytree):
 def _score(
     target: Target, z: Sites, jacobian: bool = True, weights: Mapping[str, float] = {}
 ) -> dict[str, Array]:
-    trace = target.run(z)
+    trace = target.shortened(target.run(z), z)
     terms = {n: weights[n] * x if n in weights else x for n, x in densities(trace, z).items()}
     return terms | (named("log determinant", aux_of(trace)) if jacobian else {})
 

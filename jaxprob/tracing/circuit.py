@@ -13,7 +13,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxprob.core.arrays import AnyArray, PyTree, Shape, is_traced
 from jaxprob.tracing import numpy_rules
-from jaxprob.tracing.jaxprs import CALLS, interpret, split_scan, touches_ref
+from jaxprob.tracing.jaxprs import CALLS, bind, interpret, split_scan, touches_ref
 from jaxprob.tracing.parallel_scan import ParallelScan
 
 
@@ -54,6 +54,7 @@ class Circuit:
         self._numbers: dict[Node, np.ndarray] = {}
 
         values, inputs = jax.tree.leaves(given), [Node(aval) for aval in self.code.in_avals]
+        self._inputs = inputs
         self.leaves.update(zip(inputs, values, strict=False))
         self.followed = dict(zip(sorted(followed), inputs[len(values) :], strict=True))
         for node in self.followed.values():
@@ -68,6 +69,17 @@ class Circuit:
                 wanted.update(step.inputs)
                 needed.append(step)
         return needed[::-1]
+
+    def evaluate(
+        self, nodes: Sequence[Node], given: PyTree, followed: Mapping[str, PyTree]
+    ) -> list[jax.Array]:
+        """At other arguments, of the same shapes. Only what these need is computed."""
+        arguments = jax.tree.leaves((given, dict(followed)))
+        values = self.leaves | dict(zip(self._inputs, arguments, strict=True))
+        for step in self.needed_for(nodes):
+            outputs = bind(step.equation, [values[x] for x in step.inputs])
+            values.update(zip(step.outputs, outputs, strict=True))
+        return [values[node] for node in nodes]
 
     def numbers(self, node: Node) -> np.ndarray | None:
         """Worked out on the host. None if it depends on anything that is followed or traced."""

@@ -18,6 +18,7 @@ COSTLY = (
     *("cholesky", "dot_general", "eigh", "lu", "qr", "svd", "triangular_solve"),
     *("cond", "cumsum", "scan", "sort", "while"),
 )
+_MANY_OPERANDS = 8  # such as the data of many sites, joined into one array
 
 
 class _Fixed(NamedTuple):
@@ -49,7 +50,8 @@ def hoist(jaxpr: Any, constants: Sequence[Any], *fixed: Any) -> Callable[..., li
         if equation.effects or not all(type(x) is _Fixed for x in inputs):
             return [None] * len(equation.outvars)
         outputs = bind(equation, [x.value for x in inputs])
-        saves_work = equation.primitive.name in COSTLY or any(x.saves_work for x in inputs)
+        is_costly = equation.primitive.name in COSTLY or len(inputs) >= _MANY_OPERANDS
+        saves_work = is_costly or any(x.saves_work for x in inputs)
         if saves_work and equation.primitive.name != "broadcast_in_dim":
             hoisted[number] = outputs
         return [_Fixed(x, saves_work) for x in outputs]

@@ -107,6 +107,16 @@ def rewrite_inside(equation: JaxprEqn, change: Callable[[JaxprEqn], JaxprEqn]) -
     return equation if is_same else equation.replace(params=params)
 
 
+def pruned(jaxpr: Jaxpr) -> Jaxpr:
+    """Without the equations that have no effect and that no output needs."""
+    needed, kept = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if equation.effects or not needed.isdisjoint(map(id, equation.outvars)):
+            needed.update(map(id, equation.invars))
+            kept.append(equation)
+    return jaxpr.replace(eqns=kept[::-1])
+
+
 def _are_same(new: Iterable[Any], old: Iterable[Any]) -> bool:
     return all(a is b for a, b in zip(new, old, strict=True))
 

@@ -18,15 +18,17 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxprob.core.arrays import is_traced
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.tracing.hoisting import hoist
+from jaxprob.tracing.jaxprs import pruned
 
 _LARGEST_INLINED = 32  # the compiler folds small constants away; large ones only slow it down
+_MOST_PROGRAMS = 48  # that are kept compiled. A model's run takes two or three
 
 
 class _Code:
     """A trace that equals any other trace of the same computation."""
 
     def __init__(self, closed: Any, inlined: dict[int, Any], output: Any) -> None:
-        self.jaxpr, self.inlined, self.output = closed.jaxpr, inlined, output
+        self.jaxpr, self.inlined, self.output = pruned(closed.jaxpr), inlined, output
 
     @functools.cached_property
     def signature(self) -> Hashable:
@@ -85,12 +87,21 @@ def traced_once(f: Callable[..., Any]) -> Callable[..., Any]:
         if not staged:
             staged.append(stage(f, *args))
         (program,) = staged
-        return program(*args) if is_traced(program, args) else _call_compiled(program, *args)
+        if is_traced(program, args):
+            return program(*args)
+        return jitted(_run, program.code)(program.constants, *args)
 
     return call
 
 
-_call_compiled = jax.jit(Program.__call__)
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def jitted(f: Callable[..., Any], *fixed: Hashable, **options: Hashable) -> jax.stages.Wrapped:
+    """`f` after its first arguments. With static ones, `jit` would keep every program for good."""
+    return jax.jit(functools.partial(f, *fixed), compiler_options=options or None)
+
+
+def _run(code: _Code, constants: dict[int, Any], *args: Any) -> Any:
+    return Program(constants, code)(*args)
 
 
 def usable_cores() -> int:
@@ -105,13 +116,13 @@ class Compiling(NamedTuple):
     output: Any  # its shapes and dtypes
 
     def __call__(self, *args: Any) -> Any:
-        return self.executable.result()(self.program, *args)
+        return self.executable.result()(self.program.constants, *args)
 
 
 def compile_ahead(threads: Executor, f: Callable[..., Any], *args: Any) -> Compiling:
     """It is traced here, where the caller's JAX options hold."""
     program = f if isinstance(f, Program) else stage(f, *args)
-    lowered = _call_compiled.lower(program, *args)
+    lowered = jitted(_run, program.code).lower(program.constants, *args)
     return Compiling(program, threads.submit(lowered.compile), lowered.out_info)
 
 

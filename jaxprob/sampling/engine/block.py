@@ -14,12 +14,12 @@ from jax import Array
 
 from jaxprob.core.arrays import AnyArray, DType, PyTree
 from jaxprob.core.host import array_module
+from jaxprob.core.packed import Packed
 from jaxprob.mcmc._algorithm import Kernel, run_to_end
 from jaxprob.mcmc._integrator import Dynamics, Info, Point, select
 from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._noise import Noise, uniform
 from jaxprob.sampling.adaptation.step_size import StepSizeState
-from jaxprob.targets.centring.chart import Evidences
 from jaxprob.targets.staged import Evaluate
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class ChainInput(NamedTuple):
     metric: Metric
     limit: AnyArray  # see `Kernel.begin`
     noise: Noise  # a row for each transition
-    evidence: Evidences | None
+    evidence: Packed | None
 
 
 class BlockSpec(NamedTuple):

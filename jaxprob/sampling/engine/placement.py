@@ -18,7 +18,7 @@ from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling.engine import meshes
 from jaxprob.sampling.engine.block import Block, BlockSpec, ChainInput, take_chains
 from jaxprob.targets.staged import Gradient
-from jaxprob.tracing.staging import usable_cores
+from jaxprob.tracing.staging import jitted, usable_cores
 
 _MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python the work
 
@@ -123,10 +123,10 @@ def _advance_bundled(execution: Execution, layout: _Layout, data: Data, bundle: 
     )
 
 
-@functools.cache
-def _jitted(on_cpu: bool, cores_are_full: bool) -> jax.stages.Wrapped:
-    options = (_CPU_OPTIONS | (_UNSHARED_LOOPS if cores_are_full else {})) if on_cpu else None
-    return jax.jit(_advance_bundled, static_argnums=(0, 1), compiler_options=options)
+def _compiler_options(num_groups: int) -> dict[str, int | str]:
+    if not _on_cpu():
+        return {}
+    return _CPU_OPTIONS | (_UNSHARED_LOOPS if num_groups >= usable_cores() else {})
 
 
 def in_trace(gradient: Gradient, kernel: Kernel, mesh: Mesh | None) -> Advance:
@@ -155,8 +155,8 @@ def from_host(gradient: Gradient, kernel: Kernel, mesh: Mesh | None, threads: Ex
         layout, bundle = _bundle(spec, chains)
         groups = [take_chains(bundle, slice(i, i + size)) for i in range(0, count, size)]
         if executable is None:  # here, because JAX's options are local to the calling thread
-            program = _jitted(_on_cpu(), len(groups) >= usable_cores())
-            executable = program.lower(execution, layout, data, groups[0]).compile()
+            program = jitted(_advance_bundled, execution, layout, **_compiler_options(len(groups)))
+            executable = program.lower(data, groups[0]).compile()
 
         def run(group: _Bundle) -> np.ndarray:
             with jax.enable_x64(x64):  # as the caller has it, or NumPy's float64 would be cut short

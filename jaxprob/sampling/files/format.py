@@ -46,9 +46,10 @@ _CHAINS = ChainStates(
     ),
     "chains.num_gradients",
     Scatter(*_named("chains.scatter", "draws gradients count")),
+    offset="chains.offset",
 )
 _NUTS_OPTIONS = "adaptive_steps", "rescues"
-_OPTIONAL = "coupling", "anchor"
+_OPTIONAL = "coupling", "anchor", "chains.offset"
 _LANDMARKS = Landmarks("landmarks.position", "landmarks.log_density")
 _INFO = "acceptance_rate diverging energy max_energy_error n_steps tree_depth"
 _KEPT = Draws(
@@ -156,6 +157,8 @@ def _arrays_of(names: PyTree, record: PyTree) -> Arrays:
 
 def _record_of(names: PyTree, arrays: Arrays) -> PyTree:
     """None if the file has none of its arrays."""
+    if names is None:
+        return None
     if isinstance(names, str):
         return arrays.get(names) if names.endswith(_OPTIONAL) else arrays[names]
     is_held = any(name in arrays for name in jax.tree.leaves(names))

@@ -65,9 +65,13 @@ def find_difference(
         return f"the hierarchy around {list(chains.evidence or ())} has changed"
     if not chains.health.started.any():
         return None
+    if chains.offset is not None:
+        old, new = chains.offset[:1], np.array([np.nan if staged.offset is None else staged.offset])
+        if _differs(old, new, new).any():
+            return "the least squares of its regression have changed"
     known = [Landmarks(chains.point.position[:, None], chains.point.log_density[:, None])]
     known += [] if landmarks is None else [landmarks]
-    if state.kept and staged.chart is None:  # on a chart, draws are kept in other coordinates
+    if state.kept and staged.chart is None and staged.offset is None:  # or draws have other terms
         known.append(Landmarks.among(state.all_draws()))
     for position, old in known:
         new, nudged = (

@@ -63,8 +63,9 @@ class Chart(NamedTuple):
     def value_and_grad(self, target: Target, evidence: Evidences, u: Array) -> tuple[Array, Array]:
         def score(target: Target, point: tuple[Evidences, Array]) -> dict[str, Array]:
             run = self._run(target, point[0], target.packing.unpack(point[1]))
-            families, inside = distributions_of(run.trace), self._inside
-            others = {name: entry for name, entry in run.trace.items() if name not in inside}
+            families, inside = distributions_of(run.trace), dict.fromkeys(self._inside)
+            trace = target.shortened(run.trace, run.z)
+            others = {name: entry for name, entry in trace.items() if name not in inside}
             z = {name: x for name, x in run.z.items() if name not in inside}
             return {
                 **densities(others, z),

@@ -24,6 +24,7 @@ from jaxprob.tracing.graph import Graph, Value, shape_of
 _MAPS = {"elementwise": Elementwise, "correlated": Correlated, "walk": Walk}
 _LARGEST_BASIS = 64  # weights. Each gradient factors a matrix of this size
 _DISCRETE = object()  # a map that followed a summed site would be another for each outcome
+_DEEPEST = 32  # in a chain of sites. Each map waits for the last, so none can be taken together
 _MOST_CONTEXT = 16  # numbers, which the evidence of a basis follows
 
 
@@ -34,12 +35,14 @@ def survey(target: Target, only: Collection[str] | None = None) -> Chart | None:
     if not asked - maps.keys():
         return Chart(maps) if maps else None
     model = _Model(target.at({}), asked - maps.keys())
+    depths: dict[object, int] = {}
     for name, form in model.forms.items():
         is_too_large = (
             form == "correlated" and shape_of(model.values[name])[-1] > LARGEST_CORRELATED
         )
         sources = model.graph.sources(*model.frames[name])
-        if sources and _DISCRETE not in sources and not is_too_large:
+        depths[name] = 1 + max((depths.get(source, 0) for source in sources), default=0)
+        if sources and _DISCRETE not in sources and not is_too_large and depths[name] <= _DEEPEST:
             maps[name] = _MAPS[form]()
     by_hand = model.recipes(staying={*target.packing.names} - maps.keys())
     maps |= {

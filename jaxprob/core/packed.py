@@ -1,0 +1,41 @@
+"""A pytree of many small arrays as one vector for each dtype.
+
+Every array that enters or leaves a compiled loop costs time to compile, and again to call.
+"""
+
+import collections
+import math
+from typing import Self
+
+import jax
+import numpy as np
+
+from jaxprob.core.arrays import AnyArray, PyTree, Shape
+from jaxprob.core.host import array_module
+from jaxprob.core.pytree import Pytree, static
+
+
+class Packed(Pytree):
+    """The vectors may gain and lose leading axes, which every leaf then has."""
+
+    vectors: dict[str, AnyArray]
+    structure: jax.tree_util.PyTreeDef = static()
+    leaves: tuple[tuple[str, Shape], ...] = static()  # the dtype and shape of each
+
+    @classmethod
+    def of(cls, tree: PyTree, leading: int = 0) -> Self:
+        """So many leading axes are kept."""
+        leaves, structure = jax.tree.flatten(tree)
+        xp, parts = array_module(leaves), collections.defaultdict(list)
+        for x in leaves:
+            parts[x.dtype.name].append(x.reshape(*x.shape[:leading], math.prod(x.shape[leading:])))
+        vectors = {dtype: xp.concatenate(rows, -1) for dtype, rows in parts.items()}
+        return cls(vectors, structure, tuple((x.dtype.name, x.shape[leading:]) for x in leaves))
+
+    def open(self) -> PyTree:
+        parts = {}
+        for dtype, vector in self.vectors.items():
+            sizes = [math.prod(shape) for own, shape in self.leaves if own == dtype]
+            parts[dtype] = iter(array_module(vector).split(vector, np.cumsum(sizes)[:-1], -1))
+        leaves = ((next(parts[dtype]), shape) for dtype, shape in self.leaves)
+        return self.structure.unflatten(x.reshape(x.shape[:-1] + shape) for x, shape in leaves)

@@ -1,0 +1,88 @@
+"""A long array of a circuit as `matrix @ x + offset`, where only the few numbers x are followed."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxprob.core.arrays import AnyArray
+from jaxprob.tracing import numpy_rules
+from jaxprob.tracing.circuit import Circuit, Node, Step
+
+_LINEAR_IN_ALL = (
+    *("add", "sub", "neg", "copy", "convert_element_type", "reduce_sum", "select_n"),
+    *("gather", "dynamic_slice", "pad", "rev", "stack", *numpy_rules.REARRANGING),
+)
+_LINEAR_IN_ONE = ("mul", "dot_general")
+
+
+class Affine(NamedTuple):
+    output: Node
+    sources: list[Node]  # x is their elements, one after the other
+    steps: list[Step]  # from them to the output
+
+    @classmethod
+    def find(cls, circuit: Circuit, output: Node, largest: int) -> Self | None:
+        """The sources are the last followed values that have at most `largest` elements."""
+        wanted, sources, steps = {output}, {}, []
+        for step in reversed(circuit.needed_for([output])):
+            reached = [x for x in step.outputs if x in wanted and x.is_followed]
+            if any(size_of(x) > largest for x in reached):
+                if not _is_linear(step):
+                    return None
+                steps.insert(0, step)
+                wanted.update(step.inputs)
+        for node in (output, *(x for step in steps for x in step.inputs)):
+            if node.is_followed and node.maker not in steps:
+                sources[node] = None
+        is_sound = all(size_of(x) <= largest and x.aval.dtype.kind == "f" for x in sources)
+        return cls(output, list(sources), steps) if is_sound else None
+
+    @property
+    def size(self) -> int:
+        return sum(map(size_of, self.sources))
+
+    @property
+    def work(self) -> int:
+        """The numbers that the steps read."""
+        return sum(size_of(x) for step in self.steps for x in step.inputs)
+
+    def coefficients(self, circuit: Circuit) -> Iterator[np.ndarray]:
+        """The offset, and then each column, in float64. Nothing, if the data is traced."""
+        needed = [self.output, *(x for step in self.steps for x in step.inputs)]
+        fixed = {x: circuit.numbers(x) for x in needed if not x.is_followed}
+        data = {x: _widened(numbers) for x, numbers in fixed.items() if numbers is not None}
+        if len(data) == len(fixed):
+            yield (offset := self._at(data, np.zeros(self.size)))
+            yield from (self._at(data, unit) - offset for unit in np.eye(self.size))
+
+    def _at(self, data: dict[Node, np.ndarray], x: np.ndarray) -> np.ndarray:
+        values, start = dict(data), 0
+        for node in self.sources:
+            values[node] = x[start : (start := start + size_of(node))].reshape(node.shape)
+        for step in self.steps:
+            (output,), inputs = step.outputs, [values[node] for node in step.inputs]
+            if numpy_rules.has_rule(step.equation):
+                values[output] = np.asarray(numpy_rules.apply_rule(step.equation, inputs, 0))
+            else:
+                narrow = [x.astype(n.aval.dtype) for x, n in zip(inputs, step.inputs, strict=True)]
+                values[output] = _widened(numpy_rules.evaluate(step.equation, narrow, 0)[0])
+        return values[self.output]
+
+
+def size_of(x: Node | AnyArray) -> int:
+    return math.prod(x.shape)
+
+
+def _is_linear(step: Step) -> bool:
+    followed = [x for x in step.inputs if x.is_followed]
+    if any(x.aval.dtype.kind != "f" for x in (*followed, *step.outputs)):
+        return False
+    if step.name == "div":
+        return not step.inputs[1].is_followed
+    return step.name in _LINEAR_IN_ALL or (step.name in _LINEAR_IN_ONE and len(followed) == 1)
+
+
+def _widened(x: np.ndarray) -> np.ndarray:
+    return x.astype(np.float64) if x.dtype.kind == "f" else x
