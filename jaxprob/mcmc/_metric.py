@@ -27,7 +27,7 @@ class LowRank(NamedTuple):
 
         def add_block(i: AnyArray, result: Array) -> Array:
             rows, gains = (jax.lax.dynamic_slice_in_dim(x, i * BLOCK, BLOCK) for x in parts)
-            return result + _times(rows.T, gains * _times(rows, vector))
+            return result + _transposed_times(rows, gains * _times(rows, vector))
 
         return jax.lax.fori_loop(0, (self.rank + BLOCK - 1) // BLOCK, add_block, vector)
 
@@ -47,7 +47,7 @@ class Metric(NamedTuple):
     def force(self, gradient: Array) -> Array:
         """The gradient in whitened coordinates."""
         if self.root.ndim == 2:
-            return _times(self.root.T, gradient)
+            return _transposed_times(self.root, gradient)
         scaled = self.root * gradient
         return scaled if self.low_rank is None else self.low_rank(scaled)
 
@@ -56,6 +56,13 @@ def _times(matrix: Array, vector: Array) -> Array:
     if max(matrix.shape) <= _LARGEST_FUSED:
         return jnp.sum(matrix * vector, 1)
     return jnp.matmul(matrix, vector, precision="highest")
+
+
+def _transposed_times(matrix: Array, vector: Array) -> Array:
+    """XLA would copy `matrix.T` at every step, which takes four times as long as the product."""
+    if max(matrix.shape) <= _LARGEST_FUSED:
+        return jnp.sum(matrix * vector[:, None], 0)
+    return jnp.matmul(vector, matrix, precision="highest")
 
 
 def scales_of(root: AnyArray, dense: bool) -> AnyArray:

@@ -53,7 +53,9 @@ LEAST_TO_RECENTRE = 50  # transitions of warm-up
 
 def default_warmup(shape: MetricShape, num_chains: int) -> int:
     """300 draws, or more if that gives a whole matrix too few draws for each dimension."""
-    return int(np.clip(20 * shape.size // num_chains, 300, 1000)) if shape.learns_matrices else 300
+    # The automatic metric keeps only directions that stand out, which fewer draws show.
+    each = 0 if not shape.learns_matrices else 20 if shape.step_cost is None else 6
+    return int(np.clip(each * shape.size // num_chains, 300, 1000))
 
 
 def with_recentring(windows: tuple[Window, ...]) -> tuple[Window, ...]:

@@ -6,22 +6,29 @@ It is counted and never timed, so that a key gives the same draws on a busy mach
 import math
 from typing import Any
 
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from jaxprob.tracing.hoisting import COSTLY
 
 _ITERATIONS = 10  # supposed for a loop of unknown length
 
 
-def count(jaxpr: Any) -> float:
-    return sum(map(_of_equation, jaxpr.eqns))
+def count(jaxpr: Jaxpr) -> float:
+    """For each new value of its last input. What needs only the others is computed once."""
+    varying, total = {id(jaxpr.invars[-1])}, 0.0
+    for equation in jaxpr.eqns:
+        if not varying.isdisjoint(map(id, equation.invars)):
+            varying.update(map(id, equation.outvars))
+            total += _of_equation(equation)
+    return total
 
 
 def _of_equation(equation: Any) -> float:
     name, params = equation.primitive.name, equation.params
     if bodies := list(jaxprs_in_params(params)):
         repeats = params["length"] if name == "scan" else _ITERATIONS if name == "while" else 1
-        return repeats * sum(map(count, bodies)) + (name == "scatter-add") * _largest(equation)
+        inside = sum(_of_equation(inner) for body in bodies for inner in body.eqns)
+        return repeats * inside + (name == "scatter-add") * _largest(equation)
     if name == "dot_general":
         (summed, _), _ = params["dimension_numbers"]
         terms = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
