@@ -15,8 +15,8 @@ from jaxprob.bijectors._perceptron import Perceptron
 from jaxprob.core.arrays import broadcast_shapes, float_dtype, is_below, working_dtype
 from jaxprob.core.inputs import as_count
 from jaxprob.core.parameters import Parameter, held, parameter
+from jaxprob.core.precision import full_precision
 from jaxprob.core.pytree import static
-from jaxprob.tracing.precision import full_precision
 
 _BLOCK = 1024  # rows at a time, whose temporaries then stay in the cache
 

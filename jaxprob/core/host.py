@@ -17,6 +17,7 @@ import numpy as np
 import threadpoolctl
 
 from jaxprob.core.arrays import AnyArray, PyTree, is_inside_trace, is_traced
+from jaxprob.core.precision import every_digit
 
 T = TypeVar("T")
 Y = TypeVar("Y")
@@ -86,4 +87,4 @@ def write_at(array: AnyArray, part: AnyArray, start: AnyArray) -> AnyArray:
 
 def product(a: AnyArray, b: AnyArray) -> AnyArray:
     """a @ b, with every digit on an accelerator too."""
-    return a @ b if array_module(a, b) is np else jnp.matmul(a, b, precision="highest")
+    return a @ b if array_module(a, b) is np else jnp.matmul(a, b, precision=every_digit())

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxprob.core import moved
 from jaxprob.core.arrays import AnyArray
+from jaxprob.core.precision import every_digit
 
 __getattr__ = moved.old_names(__name__)
 
@@ -55,14 +56,14 @@ class Metric(NamedTuple):
 def _times(matrix: Array, vector: Array) -> Array:
     if max(matrix.shape) <= _LARGEST_FUSED:
         return jnp.sum(matrix * vector, 1)
-    return jnp.matmul(matrix, vector, precision="highest")
+    return jnp.matmul(matrix, vector, precision=every_digit())
 
 
 def _transposed_times(matrix: Array, vector: Array) -> Array:
     """XLA would copy `matrix.T` at every step, which takes four times as long as the product."""
     if max(matrix.shape) <= _LARGEST_FUSED:
         return jnp.sum(matrix * vector[:, None], 0)
-    return jnp.matmul(vector, matrix, precision="highest")
+    return jnp.matmul(vector, matrix, precision=every_digit())
 
 
 def scales_of(root: AnyArray, dense: bool) -> AnyArray:

@@ -17,6 +17,7 @@ from jaxprob import safe
 from jaxprob.core.arrays import PyTree, Shape, gathered, is_traced
 from jaxprob.core.display import Table, Tabular, listing
 from jaxprob.core.inputs import as_key, as_shape
+from jaxprob.core.precision import full_precision
 from jaxprob.core.pytree import static
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
@@ -35,7 +36,6 @@ from jaxprob.models.rewriting.imputation import Imputation, imputations
 from jaxprob.models.site import Site, as_site_value
 from jaxprob.models.trace import Trace, add_terms, aux_of, join_terms, kept_values, log_terms
 from jaxprob.tracing.mapping import map_in_blocks
-from jaxprob.tracing.precision import full_precision
 from jaxprob.tracing.staging import call_traced
 
 P = ParamSpec("P")

@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxprob.core.arrays import AnyArray, DType, PyTree, is_traced
 from jaxprob.core.inputs import as_data
+from jaxprob.core.precision import full_precision
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, keep_inside, log_prob_of_unconstrained
@@ -35,7 +36,6 @@ from jaxprob.models.trace import (
 )
 from jaxprob.targets.adapters import Naming, as_model
 from jaxprob.targets.packing import Packing
-from jaxprob.tracing.precision import full_precision
 from jaxprob.tracing.side_by_side import side_by_side
 
 T = TypeVar("T")

@@ -127,7 +127,9 @@ def precisions_in(jaxpr):
 
 
 @pytest.mark.parametrize("asked", [None, "default"])
-def test_products_keep_every_digit_on_a_gpu_unless_the_user_asks_otherwise(asked):
+def test_products_keep_every_digit_on_a_gpu_unless_the_user_asks_otherwise(asked, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+
     @jp.model
     def regression(site, x):
         site("y", jp.Normal(jax.jit(jnp.matmul)(x, site("b", jp.Normal(0, 9), shape=(2,))), 1))

@@ -5,6 +5,7 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob.core.parameters import Parameter, alternative
+from jaxprob.core.precision import every_digit
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.special import triangular
 from jaxprob.special.triangular import log_det_lower, solve_lower, times_vectors
@@ -16,7 +17,7 @@ def invert_lower(factor: Array) -> Array:
 
 
 def gram(factor: Array) -> Array:
-    return jnp.matmul(factor, factor.mT, precision="highest")
+    return jnp.matmul(factor, factor.mT, precision=every_digit())
 
 
 def derive_scale_tril(**given: Array) -> Array:

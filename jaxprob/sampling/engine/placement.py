@@ -26,6 +26,8 @@ _MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python 
 _CPU_OPTIONS: dict[str, int | str] = {"xla_backend_optimization_level": 1}
 if jax.__version_info__ < (0, 11):  # whose YNNPACK kernels round a long sum by the number of cores
     _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = ""
+elif jax.__version_info__ < (0, 13):  # whose YNNPACK products with a tall matrix are far slower
+    _CPU_OPTIONS["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_REDUCE"
 # Once the chains fill the cores, sharing out each loop over the data as well only slows it down.
 _UNSHARED_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob.core.precision import full_precision
 from jaxprob.distributions.location_scale import Frame
 from jaxprob.models.protocol import Request
 from jaxprob.models.site import as_site_value
@@ -16,7 +17,6 @@ from jaxprob.targets.centring.by_hand import Recipe
 from jaxprob.targets.centring.maps import Basis, Elementwise, Evidence, Placed, Sighting
 from jaxprob.targets.target import Sites, Target, densities, named, unconstrained
 from jaxprob.tracing.graph import Graph
-from jaxprob.tracing.precision import full_precision
 
 Evidences = Mapping[str, Evidence]  # by site. They are data, and warm-up learns them
 

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import AnyArray, DType, Shape, to_device
+from jaxprob.core.precision import every_digit
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.location_scale import Frame, frame_of, noise_log_prob
 from jaxprob.distributions.multivariate.covariance import log_det_lower, solve_lower, times_vectors
@@ -261,7 +262,7 @@ def _times(matrix: Array, vectors: Array) -> Array:
 
 def _product(a: Array, b: Array) -> Array:
     if a.shape[-1] > _LARGEST_FULL:
-        return jnp.matmul(a, b, precision="highest")
+        return jnp.matmul(a, b, precision=every_digit())
     return (a[..., None] * b[..., None, :, :]).sum(-2)
 
 
