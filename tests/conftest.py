@@ -28,6 +28,7 @@ SLOW_MODULES = (
     "sampling/test_evidence.py",
     "sampling/test_hard_posteriors.py",
     "sampling/test_hierarchical.py",
+    "sampling/test_large_models.py",
     "sampling/test_long_runs.py",
     "sampling/test_mesh.py",
     "sampling/test_metrics.py",

@@ -1,13 +1,18 @@
 """A compiled program is reused exactly when the computation is the same."""
 
+import gc
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxprob as jp
+from jaxprob.tracing import staging
+from jaxprob.tracing.side_by_side import side_by_side
 from jaxprob.tracing.staging import call_traced, stage
-from tests.helpers import KEY, compilations
+from tests.helpers import KEY, assert_trees_close, compilations
 
 
 @pytest.mark.parametrize("size", [1, 100])
@@ -80,3 +85,32 @@ def test_terms_of_the_data_alone_stay_outside_a_loop():
     logs = [e for e in loop.params["jaxpr"].eqns if e.primitive.name == "log"]
     assert [e.outvars[0].aval.shape for e in logs if e.outvars[0].aval.shape] == []
     assert logs  # that of the rate
+
+
+def test_a_program_that_has_not_been_used_for_long_is_let_go():
+    def add(x):
+        return x + 123.0
+
+    call_traced(add, 0.0)
+    kept = weakref.ref(staging.jitted(staging._run, stage(add, 0.0).code))
+    for number in range(staging._MOST_PROGRAMS):
+        assert kept() is not None
+        staging.jitted(max, number)
+    gc.collect()
+    assert kept() is None
+
+
+def test_repeated_steps_give_the_same_values_side_by_side(x64):
+    def f(x, table):
+        rows = [table[i] @ x[i : i + 3] for i in range(12)]
+        chosen = [jnp.where(row > 0, jnp.sqrt(abs(row)), i) for i, row in enumerate(rows)]
+        looped = [jax.lax.fori_loop(0, 3, lambda _, v: jnp.sin(v), row) for row in rows]
+        ranks = [jnp.argsort(table[i]) for i in (*range(9), 4, 0)]
+        total = sum(chosen[::-1]) + sum(looped) + rows[3]
+        return total, jnp.concatenate(ranks), chosen[5], [x[0] * 2 for _ in range(9)]
+
+    random = np.random.default_rng(0)
+    args = jnp.asarray(random.normal(size=14)), jnp.asarray(random.normal(size=(12, 3)))
+    assert_trees_close(jax.jit(side_by_side(f))(*args), jax.jit(f)(*args))
+    before, after = (len(jax.make_jaxpr(g)(*args).eqns) for g in (f, side_by_side(f)))
+    assert after < before / 2

@@ -190,23 +190,24 @@ def test_a_random_walk_under_noise(in_a_scan):
     assert efficiency(run, run.draws["scale"]) > 10
 
 
-def test_a_latent_gaussian_process():
+@pytest.mark.parametrize("noise", [0.3, 0.01])
+def test_a_latent_gaussian_process(noise):
     t = np.linspace(0, 5, 12)
     kernel = np.exp(-(np.subtract.outer(t, t) ** 2)) + 1e-3 * np.eye(12)
 
     @jp.model
-    def process(site, kernel):
+    def process(site, kernel, noise):
         scale = site("scale", jp.HalfNormal(1))
         f = site("f", jp.MultivariateNormal(covariance_matrix=scale**2 * kernel))
-        site("y", jp.Normal(f, 0.3))
+        site("y", jp.Normal(f, noise))
 
-    y = np.random.default_rng(0).normal(0.3 * np.sin(t), 0.3)
-    run = jp.nuts(jp.condition(process(kernel), y=y), KEY)
+    y = np.random.default_rng(0).normal(0.3 * np.sin(t), noise)
+    run = jp.nuts(jp.condition(process(kernel, noise), y=y), KEY)
     expected = moments_of_log_scale(
-        stats.halfnorm(), lambda s: s**2 * kernel + 0.09 * np.eye(12), y
+        stats.halfnorm(), lambda s: s**2 * kernel + noise**2 * np.eye(12), y
     )
     assert_moments(np.log(run.draws["scale"]), *expected)
-    assert efficiency(run, run.draws["scale"]) > 20
+    assert efficiency(run, run.draws["scale"]) > 60
 
 
 def test_simulation_based_calibration_with_groups_of_very_different_sizes():

@@ -19,9 +19,10 @@ def estimate_evidence(
     """From the draws where `used` is true. `previous` stands in for whatever is undetermined."""
     xp = array_module(seen)
     used = _usable(seen, used)
-    seen = Sighting(*(xp.where(_widened(used, x), x, 0).astype(float) for x in seen))
+    seen = jax.tree.map(lambda x: xp.where(_widened(used, x), x, 0).astype(float), seen)
     if previous.precision.ndim == previous.centre.ndim:
-        found, fitted = _by_element(seen, _widened(used, seen.effect)), 1
+        fit = _by_own_slope if seen.gradient is None else _by_element
+        found, fitted = fit(seen, _widened(used, seen.effect)), 1
     elif previous.coupling is None:
         found, fitted = _by_block(seen, None, used), seen.effect.shape[-1]
     else:
@@ -55,6 +56,14 @@ def _by_element(seen: Sighting, used: AnyArray) -> Evidence:
     own_slope = (width * pull).sum(1, keepdims=True) / (width**2).sum(1, keepdims=True).clip(1e-30)
     products = (pull - width * own_slope) * _centred(gradient, used)
     return Evidence(centre, slope, (products.sum((0, 1)) / weight).clip(0))
+
+
+def _by_own_slope(seen: Sighting, used: AnyArray) -> Evidence:
+    """By regression on each effect alone, where no coordinate moves one effect by itself."""
+    centre, slope = (x.sum((0, 1)) / used.sum().clip(1) for x in (seen.effect, seen.pull))
+    x, y = _centred(seen.effect, used), _centred(seen.pull, used)
+    precision = -(x * y).sum((0, 1)) / (x**2).sum((0, 1)).clip(1e-30)
+    return Evidence(centre, slope, precision.clip(0))
 
 
 def _by_block(seen: Sighting, context: AnyArray | None, used: AnyArray) -> Evidence:
@@ -93,7 +102,7 @@ def _symmetric_slopes(x: AnyArray, y: AnyArray, count: AnyArray) -> AnyArray:
 
 
 def _usable(seen: Sighting, used: AnyArray) -> AnyArray:
-    is_finite = array_module(seen).isfinite(sum(seen))
+    is_finite = array_module(seen).isfinite(sum(jax.tree.leaves(seen)))
     return used & is_finite.reshape(*used.shape, -1).all(-1)
 
 

@@ -56,7 +56,7 @@ class Sighting(NamedTuple):
     effect: AnyArray
     width: AnyArray  # how far the effect moves with u
     pull: AnyArray  # the gradient of the rest of the density, times that width
-    gradient: AnyArray  # of the whole density, in u
+    gradient: AnyArray  # of the whole density in u, if each element of u moves its own effect
 
 
 @dataclasses.dataclass(frozen=True)
@@ -169,7 +169,7 @@ class Correlated(Elementwise):
         root, _ = self._factor(placed.frame, evidence)
         rest = self._per_effect(placed.frame, _times(root, gradient) - score)
         effect = self.effect(placed.frame, placed.noise)
-        return Sighting(effect, jnp.ones_like(rest), rest, gradient)
+        return Sighting(effect, jnp.ones_like(rest), rest, None)
 
     def _per_effect(self, frame: Frame, gradient: Array) -> Array:
         """From a gradient in the noise."""
