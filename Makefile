@@ -41,6 +41,9 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/fitting.py accuracy $(DATA)
 	$(BIN)/python benchmarks/fitting.py race $(DATA)
 	for part in known race speed guide; do $(BIN)/python benchmarks/flows.py $$part || exit; done
+	$(BIN)/python benchmarks/warm.py overhead $(DATA)
+	$(BIN)/python benchmarks/warm.py metrics $(DATA)
+	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/funnels.py
 	$(BIN)/python benchmarks/discrete.py gradients
