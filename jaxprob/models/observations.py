@@ -1,7 +1,7 @@
 """Observations that are more than a plain array."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +30,8 @@ class Observation(Pytree):
     """Data for one site. Inside a model every leaf has the data's shape, so `scan` can slice it."""
 
     values: Array
+    # That of a pandas series, for `condition` to match with groups. A model never holds it.
+    _index: ClassVar[Any] = None
 
     def log_prob(self, d: Distribution, value: Array) -> Array:
         """What the site adds to the log density, given the value that it took."""
@@ -43,6 +45,14 @@ class Observation(Pytree):
     @property
     def bounds(self) -> Bounds | None:
         return None
+
+    def take(self, places: np.ndarray) -> Self:
+        """Of a vector, the entries at these places."""
+        return jax.tree.map(lambda leaf: leaf[places], self)
+
+    def _indexed_like(self, *given: Any) -> Self:
+        indices = (index for index in map(index_of, given) if index is not None)
+        return self._with(_index=next(indices, None))
 
 
 class Censoring(Observation):
@@ -111,6 +121,10 @@ class Missing(Observation):
 class Imputed(Observation):
     positions: Array | None  # of the gaps, in the flattened data
 
+    def take(self, places: np.ndarray) -> Self:
+        values = np.asarray(self.values)[places]
+        return self._with(values=to_device(values), positions=_gaps_in(values), _index=None)
+
 
 def missing(y: Any) -> Missing:
     """An observation whose NaN entries are left out of the likelihood, or integrated out of it.
@@ -126,7 +140,7 @@ def missing(y: Any) -> Missing:
     >>> print(f"{jnp.exp(posterior.log_prob({'bias': 0.5})):.2f}")
     0.25
     """
-    return Missing(_as_values(y, "missing"))
+    return Missing(_as_values(y, "missing"))._indexed_like(y)
 
 
 def impute(y: Any) -> Imputed:
@@ -148,9 +162,11 @@ def impute(y: Any) -> Imputed:
             "impute needs concrete data, since the number of gaps is the size of an unknown."
             " Call it outside jit and vmap and pass its result in, or use jp.missing."
         )
-    return Imputed(
-        values, to_device(np.flatnonzero(np.isnan(np.asarray(values))), np.dtype("int32"))
-    )
+    return Imputed(values, _gaps_in(np.asarray(values)))._indexed_like(y)
+
+
+def _gaps_in(values: np.ndarray) -> Array:
+    return to_device(np.flatnonzero(np.isnan(values)), np.dtype("int32"))
 
 
 def censored(y: Any, *, left: Any = None, right: Any = None) -> Censoring:
@@ -177,7 +193,7 @@ def censored(y: Any, *, left: Any = None, right: Any = None) -> Censoring:
             raise ValueError(
                 f"No entry can be censored left and right: {describe_first(both, both)}."
             )
-    return Censoring(values, *sides)
+    return Censoring(values, *sides)._indexed_like(y)
 
 
 def between(low: Any, high: Any) -> Between:
@@ -206,7 +222,7 @@ def between(low: Any, high: Any) -> Between:
     if xp is np:
         _check_bounds(low, high)
     values = xp.where(xp.isfinite(high), high, xp.where(xp.isfinite(low), low, np.nan))
-    return Between(to_device(values), to_device(low), to_device(high))
+    return Between(*map(to_device, (values, low, high)))._indexed_like(*given.values())
 
 
 def _check_bounds(low: np.ndarray, high: np.ndarray) -> None:
@@ -240,9 +256,16 @@ def _side(value: Any, name: str, values: Array) -> Array | None:
         ) from None
 
 
+def index_of(value: Any) -> Any:
+    """That of a pandas series, or of an observation that was made from one. Otherwise None."""
+    if isinstance(value, Observation):
+        return value._index
+    return value.index if hasattr(type(value), "iloc") and value.ndim == 1 else None
+
+
 def as_observation(name: str, value: Any) -> Observation:
     if isinstance(value, Observation):
-        return value
+        return value._with(_index=None)
     if isinstance(value, np.ma.MaskedArray):
         return missing(value)
     what = f"The observation of {name!r}"

@@ -295,6 +295,23 @@ def test_a_series_for_the_groups_is_matched_by_its_index(labels):
         jp.condition(model, count=counts.iloc[[0, 0, 1]])
 
 
+@pytest.mark.parametrize(
+    "observe",
+    [
+        lambda y: jp.missing(y.where(y < 5)),
+        lambda y: jp.impute(y.where(y < 5)),
+        lambda y: jp.censored(y, right=y > 4),
+        lambda y: jp.between(0, y),
+    ],
+    ids=["missing", "impute", "censored", "between"],
+)
+def test_a_series_is_matched_by_its_index_inside_any_observation(observe):
+    model, counts = tallies({"g": ["a", "b", "c"]}), pd.Series({"c": 5, "a": 1, "b": 3})
+    found = jp.condition(model, count=observe(counts)).observed["count"]
+    expected = observe(pd.Series([1, 3, 5]))
+    jax.tree.map(assert_array_equal, found, expected)
+
+
 def test_a_dict_that_the_model_groups_is_observed_like_a_frame():
     table = {"g": ["a", "b"], "count": [4, 5]}
     assert list(jp.condition(tallies(table), table).observed) == ["count"]
