@@ -106,10 +106,10 @@ def test_repeated_steps_give_the_same_values_side_by_side(x64):
         chosen = [jnp.where(row > 0, jnp.sqrt(abs(row)), i) for i, row in enumerate(rows)]
         looped = [jax.lax.fori_loop(0, 3, lambda _, v: jnp.sin(v), row) for row in rows]
         ranks = [jnp.argsort(table[i]) for i in (*range(9), 4, 0)]
-        total = sum(chosen[::-1]) + sum(looped) + rows[3]
+        total = sum(chosen[::-1]) + sum(looped) + rows[3] + sum(map(jax.random.bits, keys))
         return total, jnp.concatenate(ranks), chosen[5], [x[0] * 2 for _ in range(9)]
 
-    random = np.random.default_rng(0)
+    random, keys = np.random.default_rng(0), list(jax.random.split(KEY, 8))
     args = jnp.asarray(random.normal(size=14)), jnp.asarray(random.normal(size=(12, 3)))
     assert_trees_close(jax.jit(side_by_side(f))(*args), jax.jit(f)(*args))
     before, after = (len(jax.make_jaxpr(g)(*args).eqns) for g in (f, side_by_side(f)))

@@ -18,6 +18,9 @@ Scratch = TypeVar("Scratch")  # working memory, which one transition may leave t
 
 
 class Kernel(Protocol[Progress, Scratch]):
+    def __hash__(self) -> int:
+        """A compiled program is found again by its kernel."""
+
     @property
     def max_length(self) -> int:
         """Of a transition, in its own terms."""

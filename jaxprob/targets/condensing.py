@@ -44,7 +44,8 @@ class Triangle(NamedTuple):
         """From the rows of [A, y - b]^T. None if they are not finite, or fit without a residual."""
         root, count = np.zeros((0, len(columns))), columns.shape[1]
         for start in range(0, count, _ROWS_AT_ONCE):
-            root = np.linalg.qr(np.vstack([root, columns[:, start : start + _ROWS_AT_ONCE].T]), "r")
+            rows = columns[:, start : start + _ROWS_AT_ONCE].T
+            root = np.asarray(np.linalg.qr(np.vstack([root, rows]), mode="r"))
         if not np.isfinite(root.astype(dtype)).all():
             return None
         factor, spread = root[:-1, :-1], abs(root[-1, -1]) / math.sqrt(count)

@@ -25,7 +25,7 @@ class Affine(NamedTuple):
     @classmethod
     def find(cls, circuit: Circuit, output: Node, largest: int) -> Self | None:
         """The sources are the last followed values that have at most `largest` elements."""
-        wanted, sources, steps = {output}, {}, []
+        wanted, steps = {output}, list[Step]()
         for step in reversed(circuit.needed_for([output])):
             reached = [x for x in step.outputs if x in wanted and x.is_followed]
             if any(size_of(x) > largest for x in reached):
@@ -33,11 +33,10 @@ class Affine(NamedTuple):
                     return None
                 steps.insert(0, step)
                 wanted.update(step.inputs)
-        for node in (output, *(x for step in steps for x in step.inputs)):
-            if node.is_followed and node.maker not in steps:
-                sources[node] = None
+        read = dict.fromkeys([output, *(x for step in steps for x in step.inputs)])
+        sources = [x for x in read if x.is_followed and x.maker not in steps]
         is_sound = all(size_of(x) <= largest and x.aval.dtype.kind == "f" for x in sources)
-        return cls(output, list(sources), steps) if is_sound else None
+        return cls(output, sources, steps) if is_sound else None
 
     @property
     def size(self) -> int:

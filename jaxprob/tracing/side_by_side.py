@@ -117,13 +117,20 @@ def _by_kind(steps: list[_Step]) -> list[list[_Step]]:
         params = () if step.name == "window" else tuple(step.equation.params.items())
         key = step.name, params, *(x.kind for x in step.inputs), *(x.aval for x in step.outputs)
         try:
-            number = numbers.setdefault(step if step.equation.effects else key, len(numbers))
+            number = numbers.setdefault(key if _can_share(step) else step, len(numbers))
         except TypeError:  # a parameter that has no hash
             number = numbers.setdefault(step, len(numbers))
         groups[number].append(step)
         for position, output in enumerate(step.outputs):
             output.kind = number, position
     return list(groups.values())
+
+
+def _can_share(step: _Step) -> bool:
+    """Keys, tokens and the like cannot be stacked as numbers are."""
+    dtypes = (getattr(x.aval, "dtype", object) for x in (*step.inputs, *step.outputs))
+    are_numbers = all(x == np.bool_ or jnp.issubdtype(x, np.number) for x in dtypes)
+    return are_numbers and not step.equation.effects
 
 
 def _run(alike: list[_Step]) -> None:
