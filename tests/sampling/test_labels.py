@@ -102,7 +102,7 @@ def test_arviz_has_the_labels_the_prior_and_the_log_prior():
     if az.__version__.startswith("0."):
         az.plot_ppc(data, group="prior", num_pp_samples=5)
         sensitivity = az.psens(data, component="prior", var_names=["level"])
-        assert np.isfinite(sensitivity.sel(county=COUNTIES)).all()
+        assert np.isfinite(sensitivity.sel(county=list(COUNTIES))).all()
     else:
         az.plot_ppc_dist(data, group="prior_predictive", num_samples=5)
         assert np.isfinite(az.psense(data, group="prior", var_names=["level"])["level"]).all()

@@ -101,8 +101,8 @@ class Mixture(Distribution):
         Its batch shape is that of `log_prob(x)`. Where p(x) is 0 its probabilities are NaN.
 
         >>> d = jp.Mixture(jp.Categorical(probs=[3, 1]), jp.Normal([0, 4], 1))
-        >>> print(d.posterior(2).probs.round(3))
-        [0.75 0.25]
+        >>> print(f"{d.posterior(2).probs[0]:.3f}")
+        0.750
         """
         return _posterior(self, as_point(self, x, "x", precision(self, x)))
 
