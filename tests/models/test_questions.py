@@ -281,6 +281,7 @@ SHARES = jp.model(lambda site, n: site("p", jp.Dirichlet(np.ones(n))))
         ),
         (lambda: jp.predict(TRIAL, KEY, {}, keep="dose", resample="dose"), ValueError, "must not"),
         (lambda: jp.predict(TRIAL, KEY, {}, extend="dose"), ValueError, "neither draws nor"),
+        (lambda: jp.predict(series(7, "scan"), KEY, PAST), ValueError, "pass extend='h'"),
         (lambda: jp.predict(TRIAL, KEY, {}, keep="dose"), UserWarning, "keeps the data of 'dose'"),
         (
             lambda: jp.predict(SHARES(3), KEY, {"p": [[0.5, 0.5]]}, extend="p"),

@@ -97,10 +97,17 @@ def _check_options(match: Match, flow: Flow, fitted: Fitted, options: Options) -
 
 def _shape_in_the_fit(match: Match, name: str, draws: Array, options: Options) -> Shape:
     shape = match.fitted_shape(name)
-    if name not in options.extend or draws.ndim < len(shape):
+    if draws.ndim < len(shape):
         return shape
-    found = enumerate(draws.shape[draws.ndim - len(shape) :])
-    return tuple(shape[axis] if axis in match.axes[name] else size for axis, size in found)
+    found = draws.shape[draws.ndim - len(shape) :]
+    if name in options.extend:
+        return tuple(shape[i] if i in match.axes[name] else size for i, size in enumerate(found))
+    if found != shape and np.less_equal(found, shape).all():
+        raise ValueError(
+            f"The value of {name!r} has shape {draws.shape}, but must end in the site's shape,"
+            f" {shape}. To keep the fitted entries and draw the further ones, pass extend={name!r}."
+        )
+    return shape
 
 
 def _moved(match: Match, flow: Flow, name: str, carried: Carried, old: Shape) -> Carried:
