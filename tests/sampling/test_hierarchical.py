@@ -111,7 +111,8 @@ def test_the_evidence_is_data_and_false_leaves_the_model_as_it_stands():
         jp.nuts(posterior(ERRORS / 50), jax.random.key(1))
     assert not compiled
     plain = quietly(jp.nuts, posterior(), KEY, reparameterize=False)
-    assert any("diverged" in warning for warning in plain.warnings)
+    # The funnel always shows in the energy. Whether a transition diverges is a matter of chance.
+    assert any("energy fraction" in warning for warning in plain.warnings)
     with pytest.raises(TypeError, match="reparameterize"):
         jp.nuts(posterior(), KEY, reparameterize="auto")
 
