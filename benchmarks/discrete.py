@@ -16,6 +16,7 @@ import numpy as np
 from discrete_models import EXAMPLES
 from judge import ess
 from libraries import CHAINS, DRAWS
+from race import LEAST_ESS
 from scipy import stats
 from timing import best_times
 
@@ -97,10 +98,12 @@ def race(names):
         commands = ([sys.executable, __file__, x, name] for x in ("jaxprob", "numpyro"))
         found = (subprocess.run(x, stdout=subprocess.PIPE, check=True).stdout for x in commands)
         seconds, sizes, means, spreads = zip(*map(json.loads, found), strict=True)
-        ratios.append(sizes[0] / seconds[0] / (sizes[1] / seconds[1]))
-        cells = *seconds, *sizes, ratios[-1], max(abs(np.subtract(*means)) / spreads[0])
+        ratio = sizes[0] / seconds[0] / (sizes[1] / seconds[1])
+        if sizes[1] > LEAST_ESS:  # a run of the peer's that failed would flatter the mean
+            ratios.append(ratio)
+        cells = *seconds, *sizes, ratio, max(abs(np.subtract(*means)) / spreads[0])
         print(f"{name:14}{'{:8.1f}{:8.1f}{:8.0f}{:8.0f}{:8.1f}{:8.2f}'.format(*cells)}", flush=True)
-    print(f"Geometric mean: {stats.gmean(ratios):.1f}")
+    print(f"Geometric mean, where NumPyro's chains agree: {stats.gmean(ratios):.1f}")
 
 
 if __name__ == "__main__":
