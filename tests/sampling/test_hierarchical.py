@@ -107,8 +107,9 @@ def test_init_is_in_the_models_own_terms():
 
 def test_the_evidence_is_data_and_false_leaves_the_model_as_it_stands():
     jp.nuts(posterior(), KEY)
+    other_key = jax.random.key(1)  # which compiles, unless an earlier test has made one
     with compilations() as compiled:
-        jp.nuts(posterior(ERRORS / 50), jax.random.key(1))
+        jp.nuts(posterior(ERRORS / 50), other_key)
     assert not compiled
     plain = quietly(jp.nuts, posterior(), KEY, reparameterize=False)
     # The funnel always shows in the energy. Whether a transition diverges is a matter of chance.
