@@ -14,6 +14,7 @@ from jaxprob import constraints
 from jaxprob.bijectors._bijector import Bijector
 from jaxprob.bijectors._elementwise import Tanh
 from jaxprob.core.arrays import Shape
+from jaxprob.core.precision import every_digit
 from jaxprob.special import triangular
 from jaxprob.special.logs import LOG_2
 
@@ -73,7 +74,7 @@ class ToPositiveDefinite(_FillsTriangle):
         factor, log_diagonal = ToLowerCholesky().forward(x), _diagonal(self._fill(x))
         size = factor.shape[-1]
         powers = jnp.arange(size + 1, 1, -1, dtype=x.dtype)
-        product = jnp.matmul(factor, factor.mT, precision="highest")
+        product = jnp.matmul(factor, factor.mT, precision=every_digit())
         return product, size * LOG_2 + (powers * log_diagonal).sum(-1)
 
     def inverse(self, y: Any) -> Array:
@@ -109,7 +110,7 @@ class ToCorrMatrix(_FillsTriangle):
         factor, log_det = ToCorrCholesky().forward_and_log_det(x)
         powers = jnp.arange(factor.shape[-1] - 1, 0, -1, dtype=x.dtype)
         log_det += (powers * jnp.log(_diagonal(factor)[..., :-1])).sum(-1)
-        product = jnp.matmul(factor, factor.mT, precision="highest")
+        product = jnp.matmul(factor, factor.mT, precision=every_digit())
         return _with_diagonal(product, jnp.ones((), x.dtype)), log_det
 
     def inverse(self, y: Any) -> Array:

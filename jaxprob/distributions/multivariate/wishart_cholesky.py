@@ -7,6 +7,7 @@ from jax import Array
 from jax.scipy import special
 
 from jaxprob import constraints
+from jaxprob.core.precision import every_digit
 from jaxprob.distributions.multivariate.scale_matrix import WithScaleMatrix
 from jaxprob.special.gamma_ratios import log_gamma_half_step
 from jaxprob.special.logs import LOG_2
@@ -30,7 +31,7 @@ class WishartCholesky(WithScaleMatrix):
         return self._log_kernel(self.scale_tril, jnp.tril(x)) + self._beyond_kernel(log_diagonal)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return jnp.matmul(self.scale_tril, self._draw_factor(key, shape), precision="highest")
+        return jnp.matmul(self.scale_tril, self._draw_factor(key, shape), precision=every_digit())
 
     # L is the scale's factor times Bartlett's, which has chi variates on its diagonal.
     def mean(self) -> Array:
@@ -41,7 +42,7 @@ class WishartCholesky(WithScaleMatrix):
         chi = -2 * self._shapes * jnp.expm1(2 * log_gamma_half_step(self._shapes))
         below = jnp.tri(self._size, k=-1, dtype=self._dtype)
         bartlett = below + chi[..., None] * jnp.eye(self._size, dtype=self._dtype)
-        return jnp.matmul(self.scale_tril**2, bartlett, precision="highest")
+        return jnp.matmul(self.scale_tril**2, bartlett, precision=every_digit())
 
     def mode(self) -> Array:
         """NaN unless the concentration exceeds n."""
