@@ -10,13 +10,14 @@ from jax import Array
 from jaxprob.core.arrays import AnyArray
 from jaxprob.core.host import one_thread
 from jaxprob.mcmc._noise import Noise
-from jaxprob.sampling.engine.block import CAPACITY, History, capacity_on_host
+from jaxprob.sampling.engine.block import CAPACITY, ChainInput, History, capacity_on_host
 from jaxprob.sampling.engine.pacing import Pacer
 from jaxprob.sampling.engine.placement import Advance
 from jaxprob.sampling.schedule import Window, WindowKind, sampling_windows
 from jaxprob.sampling.state import ChainStates, Draws, RunState
 from jaxprob.sampling.windows import Course, learn, prepare
 from jaxprob.targets.blame import no_start_error
+from jaxprob.targets.starts import Starts
 
 
 def drive_from_host(course: Course, state: RunState, pacer: Pacer) -> Iterator[RunState]:
@@ -34,10 +35,14 @@ def drive_from_host(course: Course, state: RunState, pacer: Pacer) -> Iterator[R
         chains = state.chains
         spec, inputs = prepare(course, chains, window, noise_for(window, 0, number))
         if window.kind != WindowKind.CHECK or inputs.limit.any():
-            history = History.of(np.concatenate(list(pacer.pieces(spec, inputs)), 1))
+            history = pacer.whole(spec, inputs)
+            is_start = window.kind == WindowKind.START
+            if is_start and (others := _in_own_units(course, inputs, history)):
+                chains = chains.after_paying_for(history)
+                history = pacer.whole(spec, others)
             with one_thread():
                 chains = learn(course, chains, window, history)
-            if window.kind == WindowKind.START:
+            if is_start:
                 _require_start(course, chains, history)
         state = state.replace(chains=chains, windows_done=number + 1)
         if window.kind != WindowKind.RECENTRE:  # after which the chains are between coordinates
@@ -99,6 +104,17 @@ def _restored(course: Course, chains: ChainStates, draws: Draws) -> Draws:
         return draws
     info = draws.info._replace(energy=draws.info.energy - chains.offset[:, None])
     return draws._replace(log_density=draws.log_density + chains.offset[:, None], info=info)
+
+
+def _in_own_units(course: Course, inputs: ChainInput, tried: History) -> ChainInput | None:
+    """Other candidates for the start, if those that were tried are too far for warm-up."""
+    target, plan, recentring = course
+    assert plan.warmup is not None
+    starts = Starts(target, plan.warmup.init)
+    if not starts.are_in_other_units(tried.point.log_density):
+        return None
+    points = starts.from_prior(inputs.noise.momentum, plan.key, recentring and recentring.chart)
+    return inputs._replace(noise=inputs.noise._replace(momentum=points))
 
 
 def _require_start(course: Course, chains: ChainStates, history: History) -> None:

@@ -47,6 +47,9 @@ class ChainStates(NamedTuple):
         evidence = Packed.of(self.evidence, leading=1) if self.evidence else None
         return ChainInput(self.point, self.tuner, self.metric, limit, noise, evidence)
 
+    def after_paying_for(self, history: History) -> "ChainStates":
+        return self._replace(num_gradients=self.num_gradients + history.info.n_steps.sum(-1))
+
     def after_warmup(self) -> "ChainStates":
         return self._replace(scatter=None, replay=None)
 

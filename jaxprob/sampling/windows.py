@@ -89,8 +89,8 @@ def learn(course: Course, chains: ChainStates, window: Window, history: History)
         }
         if recentring is not None:
             lessons[WindowKind.RECENTRE] = recentring.learn
-    spent = chains.num_gradients + history.info.n_steps.sum(-1)
-    chains = chains._replace(tuner=take_row(history.tuner, window.length - 1), num_gradients=spent)
+    tuner = take_row(history.tuner, window.length - 1)
+    chains = chains.after_paying_for(history)._replace(tuner=tuner)
     branches = {kind: functools.partial(f, chains, window, history) for kind, f in lessons.items()}
     return _by_kind(window.kind, branches, chains)
 

@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import AnyArray, PyTree, is_traced
+from jaxprob.core.arrays import AnyArray, PyTree, gathered, is_traced
 from jaxprob.core.host import array_module
+from jaxprob.models.model import site_key
 from jaxprob.models.outline import require_mapping
+from jaxprob.models.protocol import Request
+from jaxprob.models.trace import aux_of
 from jaxprob.random import variates
 from jaxprob.targets.blame import no_start_error
 from jaxprob.targets.centring.chart import Chart
@@ -20,8 +23,10 @@ from jaxprob.tracing.staging import call_traced
 
 # Usual distances come first. Then shorter ones, for models that explode away from 0, and longer
 # ones, for supports that depend on the unknowns and exclude the data there.
-_RADII = np.concatenate([np.ones(24), np.geomspace(0.7, 0.01, 16), np.geomspace(1.5, 100, 24)])
+_USUAL = 24
+_RADII = np.concatenate([np.ones(_USUAL), np.geomspace(0.7, 0.01, 16), np.geomspace(1.5, 100, 24)])
 NUM_CANDIDATES = len(_RADII)
+_FAR = -1e7  # a log density that is thousands of standard deviations from the mass
 
 
 class Starts(NamedTuple):
@@ -44,6 +49,17 @@ class Starts(NamedTuple):
         return (
             call_traced(functools.partial(_impose, chart), self, points) if self.given else points
         )
+
+    def are_in_other_units(self, log_densities: np.ndarray) -> bool:
+        """Whether the usual candidates show that the model's numbers are nowhere near 1."""
+        usual = log_densities[:, :_USUAL]
+        return not self.given and bool((usual < _FAR).any() and not (usual >= _FAR).any())
+
+    def from_prior(self, points: np.ndarray, key: Array, chart: Chart | None) -> np.ndarray:
+        """With draws from the prior, which knows the units, in place of the usual candidates."""
+        usual = points[:, :_USUAL]
+        drawn = call_traced(functools.partial(_draw_from_prior, chart), self.target, usual, key)
+        return np.concatenate([gathered(drawn), points[:, _USUAL:]], axis=1)
 
     def draw(self, key: Array, count: int) -> Array:
         """The first chain's last candidate is all but 0."""
@@ -75,18 +91,40 @@ def _read_init(target: Target, init: Any, count: int) -> Sites:
 def _impose(chart: Chart | None, starts: Starts, points: Array) -> Array:
     target, (chains, count, _) = starts.target, points.shape
 
-    def on_one(inputs: tuple[Sites, Array]) -> Array:
-        values, x = inputs
-        if chart is not None:
-            return chart.impose(target, chart.blank(target), values, x)
-        return target.packing.pack(target.unconstrain(values, target.packing.unpack(x)))
-
     shapes = target.outline().shapes("unknown")
     values = {
         name: jnp.broadcast_to(x, (count, chains, *shapes[name])).swapaxes(0, 1)
         for name, x in starts.given.items()
     }
-    return map_in_blocks(on_one, (values, points), (chains, count))
+    return map_in_blocks(lambda x: _holding(chart, target, *x), (values, points), (chains, count))
+
+
+def _holding(chart: Chart | None, target: Target, values: Sites, point: Array) -> Array:
+    """The point, moved so that some sites have these values."""
+    if chart is not None:
+        return chart.impose(target, chart.blank(target), values, point)
+    return target.packing.pack(target.unconstrain(values, target.packing.unpack(point)))
+
+
+def _draw_from_prior(chart: Chart | None, target: Target, points: Array, key: Array) -> Array:
+    """A site that has no draws, such as a `Flat` one, stays where the point has it."""
+
+    def replace(inputs: tuple[Array, Array]) -> Array:
+        point, key = inputs
+
+        def choose(request: Request) -> tuple[Array, Array]:
+            try:
+                value = request.distribution.sample(site_key(key, request), request.shape)
+            except NotImplementedError:
+                value = request.distribution.support.bijector().forward(request.given.z)
+            return value, value
+
+        values = aux_of(target.run_with(choose, z=target.packing.unpack(point)))
+        return _holding(chart, target, values, point)
+
+    shape = points.shape[:2]
+    replace = target.compact(replace)
+    return map_in_blocks(replace, (points, jax.random.split(key, shape)), shape, at_once=1)
 
 
 def search(target: Target, key: Array) -> PyTree:

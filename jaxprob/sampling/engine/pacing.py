@@ -18,6 +18,9 @@ class Pacer:
         self._advance, self._never_cuts = advance, is_in_step_with_others
         self._step_seconds, self._steps_per_row, self._is_compiled = _PIECE_SECONDS, 32.0, False
 
+    def whole(self, spec: BlockSpec, chain: ChainInput) -> History:
+        return History.of(np.concatenate(list(self.pieces(spec, chain)), 1))
+
     def pieces(self, spec: BlockSpec, chain: ChainInput) -> Iterator[np.ndarray]:
         """The rows of each piece's `History`."""
         start = int(spec.start)
