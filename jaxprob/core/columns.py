@@ -3,9 +3,12 @@
 import datetime
 import decimal
 import numbers
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+
+Names = tuple[Hashable, ...]
 
 
 def to_numpy(value: Any, name: str) -> np.ndarray:
@@ -33,6 +36,25 @@ def to_numpy(value: Any, name: str) -> np.ndarray:
     if not all(isinstance(item, numbers.Real | np.bool_ | decimal.Decimal) for item in items):
         raise not_numbers(value, name)
     return np.array(items, float).reshape(array.shape)
+
+
+def names_of(value: Any) -> Names | None:
+    """Those of a frame's columns, unless they are only numbered. Anything else has none."""
+    names = tuple(value.columns) if hasattr(type(value), "columns") else ()
+    return names if any(isinstance(name, str) for name in names) else None
+
+
+def in_order(value: Any, names: Names | None, what: str) -> Any:
+    """The columns of a frame that have these names. Without names, position is all there is."""
+    found = names_of(value)
+    if names is None or found is None:
+        return value
+    if lacking := [name for name in names if name not in found]:
+        raise ValueError(
+            f"{what} must have the columns of the fit, {list(names)}, but lacks {lacking}. Rename"
+            " its own, or pass an array to go by position."
+        )
+    return value if found == names else value[list(names)]
 
 
 def not_numbers(value: Any, name: str) -> TypeError:

@@ -281,6 +281,10 @@ class Distribution(Parametrised):
         """Parameters for a fit to start from, in a family whose likelihood has a trap."""
         return {}
 
+    def _arranged(self, value: Any, name: str) -> Any:
+        """A user's value, with a frame's columns in this distribution's order, if it has one."""
+        return value
+
     def _either_tail(self, x: Array, upper: Array) -> Array:
         return jnp.where(upper, self.log_sf(x), self.log_cdf(x))
 

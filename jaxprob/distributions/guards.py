@@ -102,7 +102,7 @@ def as_observed(d: "Distribution", observed: Any, shape: Shape) -> Array:
 
 
 def as_point(d: "Distribution", value: Any, name: str, dtype: DType) -> Array:
-    x, event, batch = read(value, name), d.event_shape, d.batch_shape
+    x, event, batch = read(d._arranged(value, name), name), d.event_shape, d.batch_shape
     leading = x.shape[: max(x.ndim - len(event), 0)]
     clash = any(
         a != b and 1 not in (a, b) for a, b in zip(leading[::-1], batch[::-1], strict=False)

@@ -83,6 +83,21 @@ def test_a_frame_gives_the_same_fit_and_compiles_nothing(fitted, frame):
     assert not compiled
 
 
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_frames_are_read_by_the_names_of_the_fitted_columns(frame):
+    x, c = bend(0)[0], np.random.default_rng(1).normal([0, 50], size=(ROWS, 2))
+    table = frame({"v": c[:, 1], "b": x[:, 1], "u": c[:, 0], "a": x[:, 0]})
+
+    def fit(flow, data, context):
+        return quietly(jp.fit, flow, data, context=context, key=KEY, max_steps=7)
+
+    flow = fit(small(2, 2), table[["a", "b"]], table[["u", "v"]]).distribution
+    assert_array_equal(flow.given(table).log_prob(table), flow.given(c).log_prob(x))
+    assert fit(flow, table, table).log_likelihood == fit(flow, x, c).log_likelihood
+    with pytest.raises(ValueError, match=r"context must have .* but lacks \['u'\]"):
+        flow.given(table[["a", "v"]])
+
+
 def test_rows_of_no_weight_may_hold_anything(fitted):
     x, weights = np.r_[bend(0)[0], [[np.nan, np.inf]]], np.r_[np.full(ROWS, 2), 0]
     found = briefly(x, weights=weights)

@@ -11,6 +11,7 @@ from jaxprob import constraints
 from jaxprob.bijectors._layers import as_bins
 from jaxprob.bijectors._stack import KINDS, Architecture, Stack
 from jaxprob.core.arrays import DType, Shape, all_to_device, float_dtype, to_device
+from jaxprob.core.columns import Names, in_order
 from jaxprob.core.inputs import as_count, as_float, as_key, unwrap
 from jaxprob.core.parameters import Parameter, parameter, require_member
 from jaxprob.core.pytree import static
@@ -72,6 +73,8 @@ def flow(
         _standardiser=all_to_device(Standardiser.identity(size, context_size, dtype)),
         # An empty one still has batch axes, for indexing and `broadcast_to` to act on.
         context=None if context_size else to_device(np.zeros(0, dtype)),
+        _columns=None,
+        _context_columns=None,
     )
 
 
@@ -88,6 +91,9 @@ class Flow(Distribution):
     heaviness: Array  # of each element's tails
     _standardiser: Standardiser
     context: Parameter = parameter(constraints.real, event_ndim=1, default=None)
+    # Of the frames that it was fitted to, by which it reads any other frame.
+    _columns: Names | None = static(default=None)
+    _context_columns: Names | None = static(default=None)
 
     _never_fitted = ("context",)
 
@@ -101,6 +107,7 @@ class Flow(Distribution):
 
         A context of one number may leave that last axis out.
         """
+        context = in_order(context, self._context_columns, "context")
         array, size = as_float(context, "context"), self.architecture.context_size
         array = to_device(array, float_dtype(unwrap(context), self._standardiser.root))
         if size == 1 and array.shape[-1:] != (1,):
@@ -129,6 +136,9 @@ class Flow(Distribution):
         w, inner = self.layers._with(context=context).forward_and_log_det(u)
         x, outer = self._standardiser.undo(w, context)
         return x, _of_noise(z) - first - inner - outer
+
+    def _arranged(self, value: Any, name: str) -> Any:
+        return in_order(value, self._columns, name)
 
     def _brief(self) -> str:
         shown = (f"{name}={value!r}" for name, value in self.architecture._asdict().items())

@@ -31,19 +31,13 @@ from jaxprob.distributions.guards import as_point
 from jaxprob.fitting.likelihood import exact, networks
 from jaxprob.fitting.likelihood.guess import guess
 from jaxprob.fitting.likelihood.parameters import from_unconstrained, map_free, to_unconstrained
-from jaxprob.fitting.likelihood.rows import read_rows
 from jaxprob.fitting.likelihood.sample import Sample, is_lost
 from jaxprob.fitting.minimizing.landscape import Landscape, Params
 from jaxprob.fitting.minimizing.minimize import Minimum, best_of
 from jaxprob.fitting.minimizing.optimizers import check_optimizer
 from jaxprob.fitting.minimizing.probing import look_around
 from jaxprob.fitting.minimizing.verdict import Maximised
-from jaxprob.models.observations import (
-    Imputed,
-    Missing,
-    Observation,
-    as_observation,
-)
+from jaxprob.models.observations import Imputed, Missing, Observation, as_observation
 from jaxprob.tracing.staging import call_traced
 
 _BATCH_SIZE = 256
@@ -160,10 +154,10 @@ def fit(
     rows_per_step = _BATCH_SIZE if batch_size is None else as_count(batch_size, "batch_size")
     if _takes_minibatches(distribution, context, key, batch_size):
         options = networks.Options(as_key(key), rows_per_step, holdout, fixed, optimizer, max_steps)
-        dtype = working_dtype(edges.precision(distribution, data, context))
-        rows = read_rows(data, with_automatic_axes(context), weights, dtype)
+        context = with_automatic_axes(context)
         with Bar(False if is_inside_trace() else progress) as bar, np.errstate(all="ignore"):
-            return MinibatchFit._of(networks.train(distribution, rows, options, bar))._announced()
+            outcome = networks.train(distribution, data, context, weights, options, bar)
+            return MinibatchFit._of(outcome)._announced()
     observation = as_observation("data", data)
     if isinstance(observation, Imputed):
         raise TypeError("fit cannot impute. Pass jp.missing(data) to leave the gaps out.")

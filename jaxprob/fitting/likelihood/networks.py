@@ -10,14 +10,16 @@ from jax import Array
 
 from jaxprob.bijectors._layers import Conditioned
 from jaxprob.core import host
-from jaxprob.core.arrays import AnyArray, PyTree, all_to_device, is_traced
+from jaxprob.core.arrays import AnyArray, PyTree, all_to_device, is_traced, working_dtype
+from jaxprob.core.columns import in_order, names_of
 from jaxprob.core.parameters import Parametrised
 from jaxprob.core.progress import Bar
+from jaxprob.distributions import edges
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.distributions.flows.flow import Flow
 from jaxprob.fitting.likelihood import standardising
 from jaxprob.fitting.likelihood.parameters import from_unconstrained, to_unconstrained
-from jaxprob.fitting.likelihood.rows import Rows, Split
+from jaxprob.fitting.likelihood.rows import Rows, Split, read_rows
 from jaxprob.fitting.likelihood.training import Progress, Trainer
 from jaxprob.fitting.minimizing.landscape import Params
 from jaxprob.fitting.minimizing.optimizers import Optimizer
@@ -89,8 +91,22 @@ def holds_networks(tree: PyTree) -> bool:
     )
 
 
-def train(d: Distribution, rows: Rows, options: Options, bar: Bar) -> Outcome:
-    rows = _for_a_flow(d, rows) if isinstance(d, Flow) else rows
+def train(
+    d: Distribution, data: Any, context: Any, weights: Any, options: Options, bar: Bar
+) -> Outcome:
+    dtype = working_dtype(edges.precision(d, data, context))
+    if not isinstance(d, Flow):
+        return _train_on(d, read_rows(data, context, weights, dtype), options, bar)
+    columns = d._columns or names_of(data)
+    context_columns = d._context_columns or names_of(context)
+    data, context = in_order(data, columns, "data"), in_order(context, context_columns, "context")
+    outcome = _train_on(d, _for_a_flow(d, read_rows(data, context, weights, dtype)), options, bar)
+    # Only now, since names are static, and other names should compile nothing new.
+    named = outcome.distribution._with(_columns=columns, _context_columns=context_columns)
+    return outcome._replace(distribution=named)
+
+
+def _train_on(d: Distribution, rows: Rows, options: Options, bar: Bar) -> Outcome:
     split = Split.of(rows, options.holdout, options.key)
     params = call_traced(lambda d: to_unconstrained(d, fixed=options.fixed), d)
     trainer = Trainer(_log_probs, split, options.batch_size, options.optimizer)
