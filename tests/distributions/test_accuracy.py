@@ -154,3 +154,36 @@ def test_entropy_of_a_count_equals_the_whole_sum(name):
     make, reference = WIDE[name]
     logs = reference.logpmf(np.arange(min(reference.support()[1], 400_000) + 1))
     assert_allclose(make().entropy(), -np.exp(logs) @ logs, rtol=1e-8)
+
+
+def entropy_by_sum(reference):
+    reach = 14 * reference.std() + 20
+    counts = np.arange(max(int(reference.mean() - reach), 0), reference.mean() + reach)
+    return stats.entropy(reference.pmf(counts))
+
+
+# Of a size n and a share p. The references subtract nothing large, as `logpmf` would.
+NEARLY_NORMAL = {
+    "Poisson": (lambda n, p: jp.Poisson(n * p), lambda n, p: stats.binom(n * 1e7, p * 1e-7)),
+    "Binomial": (lambda n, p: jp.Binomial(n, probs=p), stats.binom),
+    "negative": (lambda n, p: jp.NegativeBinomial(n, probs=p), lambda n, p: stats.nbinom(n, 1 - p)),
+    "Multinomial": (lambda n, p: jp.Multinomial(n, probs=[p, 1 - p]), stats.binom),
+}
+
+
+@pytest.mark.parametrize("name", NEARLY_NORMAL)
+def test_entropy_of_a_wide_count_keeps_its_slope_in_float32(name):
+    make, reference = NEARLY_NORMAL[name]
+    sizes, p, step = np.array([1e2, 1e3, 4e3, 2e4, 1e6, 1e9]), 0.25, 1e-4
+    found = jax.vmap(jax.value_and_grad(lambda p, n: make(n, p).entropy()), (None, 0))(p, sizes)
+    below, at, above = (
+        np.array([entropy_by_sum(reference(n, p + shift)) for n in sizes])
+        for shift in (-step, 0, step)
+    )
+    assert_allclose(found[0], at, rtol=2e-6)
+    assert_allclose(found[1], (above - below) / (2 * step), rtol=1e-3)
+
+
+def test_entropy_of_a_binomial_that_is_nearly_full():
+    found = jp.Binomial(2**40, logits=np.log(2**40 / 100)).entropy()
+    assert_allclose(found, entropy_by_sum(stats.poisson(100)), rtol=1e-5)

@@ -16,15 +16,9 @@ from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random.counts import binomial
 from jaxprob.random.gamma import beta_logit
 from jaxprob.special.elementwise import elementwise
-from jaxprob.special.kernels import (
-    log_beta_kernel,
-    log_binomial,
-    shares_of,
-)
+from jaxprob.special.kernels import log_beta_kernel, log_binomial, shares_of
 from jaxprob.special.logistic import log_sigmoid
-from jaxprob.special.logs import (
-    log_ratio,
-)
+from jaxprob.special.logs import log_ratio
 
 
 class BetaBinomial(WithLogTail, Distribution):

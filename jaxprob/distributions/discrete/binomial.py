@@ -10,7 +10,7 @@ from jaxprob import constraints
 from jaxprob.constraints._discrete import WholeBetween
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.chances import WithChance
-from jaxprob.distributions.discrete.sums import cross_entropy
+from jaxprob.distributions.discrete.sums import entropy_by_moments
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random.counts import binomial
 from jaxprob.special.incomplete import log_beta_tail
@@ -48,7 +48,11 @@ class Binomial(WithLogTail, WithChance):
         return jnp.minimum(jnp.floor((self.total_count + 1) * self.probs), self.total_count)
 
     def entropy(self) -> Array:
-        return cross_entropy(self, self._log_mass)
+        # It counts the rarer outcome, since floats cannot tell the counts near a large n apart.
+        ((name, given),) = self._given().items()
+        opposite = 1 - given if name == "probs" else -given
+        rarer = self._with(**{name: jnp.where(self.probs > 0.5, opposite, given)})
+        return entropy_by_moments(rarer, Binomial._log_mass)
 
     def _log_mass(self, x: Array) -> Array:
         k, n = jax.lax.stop_gradient((x, self.total_count))

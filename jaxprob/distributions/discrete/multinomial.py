@@ -12,9 +12,10 @@ from jaxprob.core.arrays import Shape
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.binomial import Binomial
 from jaxprob.distributions.discrete.chances import WithClasses
-from jaxprob.distributions.discrete.sums import apportion, cross_entropy
+from jaxprob.distributions.discrete.sums import apportion, cross_entropy, frozen_where
 from jaxprob.random.counts import multinomial
 from jaxprob.special.kernels import log_multinomial, log_poisson
+from jaxprob.special.logs import LOG_SQRT_2PI
 from jaxprob.special.sums import max_last, sum_of_others
 
 
@@ -62,5 +63,14 @@ class Multinomial(WithClasses):
         """The counts are independent Poissons, given their sum."""
         n = jax.lax.stop_gradient(self.total_count)
         each = Binomial._unchecked(total_count=n[..., None], probs=self.probs, logits=None)
-        parts = cross_entropy(each, each._log_mass, lambda k: log_poisson(k, each.mean()))
-        return parts.sum(-1) + log_poisson(n, n)
+        return _poisson_surprise(each).sum(-1) + log_poisson(n, n)
+
+
+def _poisson_surprise(d: Binomial) -> Array:
+    """-E[log Poisson(X; mean)]. For a large mean it is a series, good to 1 / mean^2."""
+    is_large = d.mean() > jnp.finfo(d.probs.dtype).eps ** -0.5
+    mean, q = jnp.where(is_large, d.mean(), 1), 1 - d.probs
+    series = jnp.log(mean) / 2 + LOG_SQRT_2PI + q / 2 + (1 - q - q**2) / (12 * mean)
+    d = frozen_where(is_large, d)
+    summed = cross_entropy(d, d._log_mass, lambda k: log_poisson(k, d.mean()))
+    return jnp.where(is_large, series, summed)

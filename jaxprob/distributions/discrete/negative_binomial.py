@@ -9,7 +9,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.chances import WithChance
-from jaxprob.distributions.discrete.sums import cross_entropy
+from jaxprob.distributions.discrete.sums import entropy_by_moments
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random.counts import poisson
 from jaxprob.random.gamma import gamma
@@ -49,7 +49,7 @@ class NegativeBinomial(WithLogTail, WithChance):
         return jnp.floor(jnp.maximum(self.total_count - 1, 0) * jnp.divide(*self._chances()))
 
     def entropy(self) -> Array:
-        return cross_entropy(self, self._log_mass)
+        return entropy_by_moments(self, NegativeBinomial._log_mass)
 
     def _log_mass(self, x: Array) -> Array:
         return log_negative_binomial(jax.lax.stop_gradient(x), self.total_count, *self._shares())

@@ -10,13 +10,9 @@ from jaxprob import constraints
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.negative_binomial import NegativeBinomial
 from jaxprob.distributions.special_case import SpecialCase, WithMean
-from jaxprob.special.kernels import (
-    log_negative_binomial,
-)
+from jaxprob.special.kernels import log_negative_binomial
 from jaxprob.special.logistic import log_sigmoid
-from jaxprob.special.logs import (
-    log_ratio,
-)
+from jaxprob.special.logs import log_ratio
 
 
 class NegativeBinomial2(SpecialCase, WithMean):

@@ -10,9 +10,7 @@ from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.categorical import Categorical, pick_class
 from jaxprob.distributions.special_case import SpecialCase
 from jaxprob.special.logistic import log_sigmoid
-from jaxprob.special.logs import (
-    log1mexp,
-)
+from jaxprob.special.logs import log1mexp
 
 
 class OrderedLogistic(SpecialCase):

@@ -9,7 +9,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob.constraints._intervals import log_nonnegative
 from jaxprob.core.parameters import Parameter, alternative
-from jaxprob.distributions.discrete.sums import cross_entropy
+from jaxprob.distributions.discrete.sums import entropy_by_moments
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random.counts import poisson
@@ -64,7 +64,7 @@ class Poisson(WithLogTail, Distribution):
         return jnp.floor(self.rate)
 
     def entropy(self) -> Array:
-        return cross_entropy(self, lambda k: log_poisson(k, self.rate))
+        return entropy_by_moments(self, lambda d, k: log_poisson(k, d.rate))
 
     def _log_tail(self, x: Array, upper: Any) -> Array:
         k = jax.lax.stop_gradient(x)

@@ -1,7 +1,8 @@
 """Sums over the values of a count."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,38 @@ from jax.scipy.special import ndtr
 
 from jaxprob.core import loops
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.special.logs import expected_log, log_add, log_weighted_sum_exp
+from jaxprob.special.logs import LOG_SQRT_2PI, expected_log, log_add, log_weighted_sum_exp
 
 _BLOCK = 64
 _NEAR, _POINTS = 80, 1024  # values summed at each end, and nodes of the integral between them
 
 LogMass = Callable[[Array], Array]
+D = TypeVar("D", bound=Distribution)
+
+
+def entropy_by_moments(d: D, log_mass: Callable[[D, Array], Array]) -> Array:
+    """For a Poisson, binomial or negative binomial count, whose cumulants follow from two.
+
+    A wide count's slope is a small difference of large sums. There, the Edgeworth series takes
+    over: its next term is of the order of `departure` cubed.
+    """
+    mean, variance = d.mean(), d.variance()
+    is_wide = (variance > 1) & (variance < jnp.inf)
+    variance = jnp.where(is_wide, variance, 1)
+    dispersion = variance / jnp.where(is_wide, mean, 1)
+    skew_squared = (2 * dispersion - 1) ** 2 / variance
+    kurtosis = (1 - 6 * dispersion * (1 - dispersion)) / variance
+    second_order = (kurtosis**2 + 7 * skew_squared**2 - 6 * skew_squared * kurtosis) / 48
+    series = jnp.log(variance) / 2 + (LOG_SQRT_2PI + 0.5) - skew_squared / 12 - second_order
+    departure = skew_squared + jnp.abs(kurtosis)
+    is_normal = is_wide & (departure < jnp.finfo(mean.dtype).eps ** (1 / 3))
+    d = frozen_where(is_normal, d)
+    return jnp.where(is_normal, series, cross_entropy(d, functools.partial(log_mass, d)))
+
+
+def frozen_where(flags: Array, d: D) -> D:
+    """A sum over the widest counts is NaN, which must not reach a slope where it is not used."""
+    return jax.tree.map(lambda x: jnp.where(flags, jax.lax.stop_gradient(x), x), d)
 
 
 def cross_entropy(d: Distribution, log_mass: LogMass, other: LogMass | None = None) -> Array:
