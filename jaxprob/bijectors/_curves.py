@@ -13,6 +13,7 @@ from jax import Array
 from jaxprob.bijectors._spline import Bin
 from jaxprob.core.arrays import AnyArray
 from jaxprob.core.derivatives import as_if
+from jaxprob.core.precision import every_digit
 
 _LARGEST_LOG_SLOPE, _LARGEST_LOG_WIDTH = 5.0, 3.5
 
@@ -56,7 +57,7 @@ def _bin_of(numbers: Array, place: Array, backwards: bool) -> Bin:
     widths, heights, bends = jnp.split(numbers, [bins, 2 * bins])
     widths, heights = (jnp.exp(_squashed(x, _LARGEST_LOG_WIDTH)) for x in (widths, heights))
     searched = jax.lax.stop_gradient(heights if backwards else widths)
-    ends = jnp.tensordot(np.tri(bins, dtype=place.dtype), searched, 1, precision="highest")
+    ends = jnp.tensordot(np.tri(bins, dtype=place.dtype), searched, 1, precision=every_digit())
     chosen = (ends[:-1] <= place * ends[-1]).sum(0)
     each = np.arange(bins).reshape(-1, *[1] * place.ndim)
 

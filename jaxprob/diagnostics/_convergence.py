@@ -16,12 +16,7 @@ from jaxprob.core.arrays import is_traced
 from jaxprob.core.host import array_module
 from jaxprob.core.inputs import read
 from jaxprob.core.strictness import lenient
-from jaxprob.diagnostics._estimators import (
-    effective_size,
-    normal_scores,
-    split,
-    split_rhat,
-)
+from jaxprob.diagnostics._estimators import effective_size, normal_scores, split, split_rhat
 from jaxprob.tracing.staging import usable_cores
 
 _FEWEST_DRAWS = 4

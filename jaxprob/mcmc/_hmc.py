@@ -7,15 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob.core import moved
-from jaxprob.mcmc._integrator import (
-    Dynamics,
-    Info,
-    Phase,
-    Point,
-    acceptance_of,
-    report,
-    select,
-)
+from jaxprob.mcmc._integrator import Dynamics, Info, Phase, Point, acceptance_of, report, select
 from jaxprob.mcmc._noise import uniform
 
 

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxprob.core.arrays import broadcast_shapes, is_below
+from jaxprob.core.precision import every_digit
 
 Kernel = Callable[..., Array]
 
@@ -72,7 +73,7 @@ def _substitute(lower: Array, columns: Array) -> Array:
 
 
 def times_vectors(matrix: Array, vectors: Array) -> Array:
-    return jnp.einsum("...ij,...j->...i", matrix, vectors, precision="highest")
+    return jnp.einsum("...ij,...j->...i", matrix, vectors, precision=every_digit())
 
 
 def solve_lower(factor: Array, vectors: Array) -> Array:

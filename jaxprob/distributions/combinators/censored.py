@@ -6,9 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.constraints._intervals import (
-    IntervalWithAtoms,
-)
+from jaxprob.constraints._intervals import IntervalWithAtoms
 from jaxprob.distributions import atoms
 from jaxprob.distributions.combinators.bounded import WithBounds
 from jaxprob.distributions.combinators.broadcasting import sample_batch

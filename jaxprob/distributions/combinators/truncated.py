@@ -20,10 +20,7 @@ from jaxprob.distributions.quadrature import Rule
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
 from jaxprob.special.logistic import log_sigmoid
-from jaxprob.special.logs import (
-    log1mexp,
-    log_add,
-)
+from jaxprob.special.logs import log1mexp, log_add
 
 
 class Truncated(WithLogTail, WithBounds):

@@ -5,10 +5,7 @@ from jax import Array
 
 from jaxprob.distributions import atoms
 from jaxprob.distributions.combinators.gated import WithGate
-from jaxprob.special.logs import (
-    log_add,
-    log_weighted_sum_exp,
-)
+from jaxprob.special.logs import log_add, log_weighted_sum_exp
 
 
 class ZeroInflated(WithGate):

@@ -9,9 +9,7 @@ from jaxprob import constraints
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.by_hazard import ByHazard, bounded_exp
 from jaxprob.special.logistic import log_sigmoid
-from jaxprob.special.logs import (
-    log1mexp,
-)
+from jaxprob.special.logs import log1mexp
 
 
 class Gompertz(ByHazard):

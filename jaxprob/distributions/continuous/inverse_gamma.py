@@ -14,9 +14,7 @@ from jaxprob.distributions.continuous.moments import if_finite
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random.gamma import gamma
-from jaxprob.special.gamma_ratios import (
-    gamma_entropy,
-)
+from jaxprob.special.gamma_ratios import gamma_entropy
 from jaxprob.special.incomplete import invert_gamma_tail, log_gamma_tail
 from jaxprob.special.kernels import log_gamma_kernel
 from jaxprob.special.logs import log_ratio

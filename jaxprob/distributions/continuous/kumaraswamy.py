@@ -13,11 +13,7 @@ from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.by_hazard import ByHazard
 from jaxprob.special.double_logs import cloglog_of_log, log_inverse_cloglog
 from jaxprob.special.gamma_ratios import digamma_rise, log_beta
-from jaxprob.special.logs import (
-    log1mexp,
-    xlog1my,
-    xlogy,
-)
+from jaxprob.special.logs import log1mexp, xlog1my, xlogy
 
 
 class Kumaraswamy(ByHazard):

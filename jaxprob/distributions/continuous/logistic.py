@@ -15,9 +15,7 @@ from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
 from jaxprob.special.logistic import log_sigmoid, log_sigmoid_slope, sigmoid
-from jaxprob.special.logs import (
-    log_ratio,
-)
+from jaxprob.special.logs import log_ratio
 from jaxprob.special.scaling import scaled
 
 

@@ -11,10 +11,7 @@ from jaxprob.constraints._intervals import Interval
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.by_hazard import ByHazard
 from jaxprob.distributions.continuous.moments import if_finite
-from jaxprob.special.logs import (
-    log,
-    log_ratio,
-)
+from jaxprob.special.logs import log, log_ratio
 
 
 class Pareto(ByHazard):

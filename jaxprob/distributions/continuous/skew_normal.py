@@ -18,14 +18,7 @@ from jaxprob.random import variates
 from jaxprob.special.bisection import first_float_where
 from jaxprob.special.elementwise import elementwise
 from jaxprob.special.log_concave import log_integral
-from jaxprob.special.logs import (
-    LOG_2,
-    LOG_PI,
-    LOG_SQRT_2PI,
-    log1mexp,
-    log_add,
-    log_sub,
-)
+from jaxprob.special.logs import LOG_2, LOG_PI, LOG_SQRT_2PI, log1mexp, log_add, log_sub
 from jaxprob.special.normal_tail import log_ndtr
 
 

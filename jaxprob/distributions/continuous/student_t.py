@@ -12,9 +12,7 @@ from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
 from jaxprob.random.gamma import gamma
-from jaxprob.special.gamma_ratios import (
-    digamma_rise,
-)
+from jaxprob.special.gamma_ratios import digamma_rise
 from jaxprob.special.logs import LOG_2, log1mexp
 from jaxprob.special.student_tail import invert_folded_tail, student_log_cdf, student_log_density
 

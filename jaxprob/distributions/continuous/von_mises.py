@@ -19,9 +19,7 @@ from jaxprob.special.bessel import log_i0e
 from jaxprob.special.elementwise import elementwise
 from jaxprob.special.log_concave import legendre_rule
 from jaxprob.special.logistic import log_sigmoid
-from jaxprob.special.logs import (
-    LOG_SQRT_2PI,
-)
+from jaxprob.special.logs import LOG_SQRT_2PI
 
 
 class VonMises(WithLogTail, Distribution):

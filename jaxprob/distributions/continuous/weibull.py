@@ -11,13 +11,8 @@ from jax.scipy import special
 from jaxprob import constraints
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.by_hazard import ByHazard, bounded_exp
-from jaxprob.special.gamma_ratios import (
-    log_gamma_moments,
-)
-from jaxprob.special.logs import (
-    log_ratio,
-    xlogy,
-)
+from jaxprob.special.gamma_ratios import log_gamma_moments
+from jaxprob.special.logs import log_ratio, xlogy
 
 
 class Weibull(ByHazard):

@@ -24,14 +24,9 @@ from jaxprob.distributions.discrete.one_hot_categorical import OneHotCategorical
 from jaxprob.distributions.discrete.poisson import Poisson
 from jaxprob.distributions.multivariate.dirichlet import Dirichlet
 from jaxprob.distributions.relaxed.straight_through import OneHotCategoricalStraightThrough
-from jaxprob.special.gamma_ratios import (
-    digamma_excess,
-    log_gamma_excess,
-)
+from jaxprob.special.gamma_ratios import digamma_excess, log_gamma_excess
 from jaxprob.special.kernels import deviance, log_dirichlet
-from jaxprob.special.logs import (
-    log_ratio,
-)
+from jaxprob.special.logs import log_ratio
 from jaxprob.special.quotients import expm1_remainder
 
 

@@ -32,10 +32,7 @@ from jaxprob.distributions.discrete.bernoulli import Bernoulli
 from jaxprob.distributions.discrete.binomial import Binomial
 from jaxprob.distributions.discrete.poisson import Poisson
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.special.gamma_ratios import (
-    digamma_excess,
-    log_gamma_moments,
-)
+from jaxprob.special.gamma_ratios import digamma_excess, log_gamma_moments
 from jaxprob.special.kernels import log_beta_kernel
 from jaxprob.special.logs import log_ratio, xlog1my, xlogy
 from jaxprob.special.quotients import TERMS, by_series_near_zero, expm1_over, log1p_remainder

@@ -12,9 +12,7 @@ from jaxprob.core.arrays import Shape
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.random.gamma import gamma
-from jaxprob.special.gamma_ratios import (
-    gamma_entropy,
-)
+from jaxprob.special.gamma_ratios import gamma_entropy
 from jaxprob.special.kernels import log_dirichlet
 from jaxprob.special.sums import sum_of_others
 

@@ -15,11 +15,7 @@ from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import with_event_axes
 from jaxprob.random import variates
 from jaxprob.random.gamma import gamma
-from jaxprob.special.gamma_ratios import (
-    digamma_rise,
-    half_step_rise,
-    log_beta,
-)
+from jaxprob.special.gamma_ratios import digamma_rise, half_step_rise, log_beta
 from jaxprob.special.logs import LOG_2, LOG_PI
 
 

@@ -12,11 +12,7 @@ from jaxprob.core.arrays import Shape
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.core.strictness import lenient
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.distributions.multivariate.covariance import (
-    gram,
-    require_fit,
-    times_vectors,
-)
+from jaxprob.distributions.multivariate.covariance import gram, require_fit, times_vectors
 from jaxprob.random import variates
 from jaxprob.special import triangular
 from jaxprob.special.logs import LOG_SQRT_2PI

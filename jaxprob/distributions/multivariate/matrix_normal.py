@@ -9,6 +9,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob.core.arrays import Shape
 from jaxprob.core.parameters import Parameter, parameter
+from jaxprob.core.precision import every_digit
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.multivariate.covariance import log_det_lower, require_fit, solve_lower
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
@@ -57,7 +58,7 @@ class MatrixNormal(Distribution):
         white = variates.normal(key, self._draw_shape(shape), self._dtype)
         left, right = self._factors
         return self.loc + jnp.einsum(
-            "...ij,...jk,...lk->...il", left, white, right, precision="highest"
+            "...ij,...jk,...lk->...il", left, white, right, precision=every_digit()
         )
 
     def mean(self) -> Array:

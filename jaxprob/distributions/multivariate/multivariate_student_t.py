@@ -15,10 +15,7 @@ from jaxprob.distributions.multivariate.covariance import require_fit, times_vec
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.random import variates
 from jaxprob.random.gamma import gamma
-from jaxprob.special.gamma_ratios import (
-    digamma_rise,
-    log_gamma_excess,
-)
+from jaxprob.special.gamma_ratios import digamma_rise, log_gamma_excess
 from jaxprob.special.logs import LOG_SQRT_2PI
 
 

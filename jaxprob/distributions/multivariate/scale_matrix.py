@@ -20,14 +20,9 @@ from jaxprob.distributions.multivariate.covariance import (
 )
 from jaxprob.random import variates
 from jaxprob.random.gamma import gamma
-from jaxprob.special.gamma_ratios import (
-    gamma_entropy,
-)
+from jaxprob.special.gamma_ratios import gamma_entropy
 from jaxprob.special.kernels import log_gamma_kernel
-from jaxprob.special.logs import (
-    LOG_2,
-    LOG_SQRT_2PI,
-)
+from jaxprob.special.logs import LOG_2, LOG_SQRT_2PI
 
 _AS_COVARIANCE = {
     "scale_matrix": "covariance_matrix",

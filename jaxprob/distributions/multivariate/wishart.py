@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
+from jaxprob.core.precision import every_digit
 from jaxprob.distributions.multivariate.covariance import gram, log_det_lower
 from jaxprob.distributions.multivariate.scale_matrix import WithScaleMatrix
 from jaxprob.special import triangular
@@ -28,7 +29,8 @@ class Wishart(WithScaleMatrix):
         return self._log_kernel(self.scale_tril, root) - (self._size + 1) * log_det_lower(root)
 
     def sample(self, key: Any, shape: Any = ()) -> Array:
-        return gram(jnp.matmul(self.scale_tril, self._draw_factor(key, shape), precision="highest"))
+        factor = self._draw_factor(key, shape)
+        return gram(jnp.matmul(self.scale_tril, factor, precision=every_digit()))
 
     def mean(self) -> Array:
         return self._df * self.scale_matrix

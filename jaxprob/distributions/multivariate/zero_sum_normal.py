@@ -14,9 +14,7 @@ from jaxprob.core.pytree import static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import with_event_axes
 from jaxprob.random import variates
-from jaxprob.special.logs import (
-    LOG_SQRT_2PI,
-)
+from jaxprob.special.logs import LOG_SQRT_2PI
 
 
 class ZeroSumNormal(Distribution):

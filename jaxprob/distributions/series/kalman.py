@@ -11,12 +11,7 @@ from jax import Array, lax
 
 from jaxprob.core import loops
 from jaxprob.core.derivatives import as_if
-from jaxprob.distributions.series.square_roots import (
-    solve_lower,
-    symmetric,
-    times,
-    update,
-)
+from jaxprob.distributions.series.square_roots import solve_lower, symmetric, times, update
 from jaxprob.random import variates
 from jaxprob.special.logs import LOG_SQRT_2PI
 from jaxprob.special.triangular import triangularize

@@ -14,6 +14,7 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from jaxprob.core.derivatives import custom_jvp
+from jaxprob.core.precision import every_digit
 from jaxprob.special import triangular
 
 
@@ -21,7 +22,7 @@ def times(*factors: Array) -> Array:
     """The matrix product, in full precision on any device."""
     result, *others = factors
     for factor in others:
-        result = jnp.matmul(result, factor, precision="highest")
+        result = jnp.matmul(result, factor, precision=every_digit())
     return result
 
 
