@@ -9,13 +9,24 @@ from typing import Any, TypeVar
 
 import jax
 from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 
 T = TypeVar("T")
 Y = TypeVar("Y")
 
+ANY_OPEN = "whether any element of a jaxprob loop is open"
+
 
 def while_loop(goes_on: Callable[[T], Any], body: Callable[[T], T], start: T) -> T:
     return lax.while_loop(goes_on, body, _settled(body, start))
+
+
+def while_any(is_open: Callable[[T], Array], body: Callable[[T], T], start: T) -> T:
+    """Until no element is open. `body` must leave the result of a closed one as it is.
+
+    So no element depends on another through the number of steps, which the trace is marked to show.
+    """
+    return while_loop(lambda state: checkpoint_name(is_open(state).any(), ANY_OPEN), body, start)
 
 
 def fori_loop(count: int, body: Callable[[Any, T], T], start: T) -> T:

@@ -56,10 +56,10 @@ def log_integral(
         is_open = jnp.exp(height) > -slope * total * eps / 16
         panel = (weights * jnp.exp(exponent(t + way * width * nodes))).sum(0) * width
         t, total = jnp.where(is_open, t + way * width, t), jnp.where(is_open, total + panel, total)
-        return count + 1, t, total, is_open.any()
+        return count + 1, t, total, is_open
 
-    start = 0, jnp.zeros_like(way), jnp.zeros_like(way), True
-    return jnp.log(loops.while_loop(lambda s: s[3] & (s[0] < _MOST_PANELS), add_panel, start)[2])
+    start = 0, jnp.zeros_like(way), jnp.zeros_like(way), jnp.ones_like(way, bool)
+    return jnp.log(loops.while_any(lambda s: s[3] & (s[0] < _MOST_PANELS), add_panel, start)[2])
 
 
 def log_tail(
@@ -108,4 +108,4 @@ def invert_tail(
 
     far = jnp.full_like(start, jnp.inf)
     first = 0, start, -far, far, jnp.isfinite(start + log_q)
-    return loops.while_loop(lambda s: s[4].any() & (s[0] < _MOST_STEPS), improve, first)[1]
+    return loops.while_any(lambda s: s[4] & (s[0] < _MOST_STEPS), improve, first)[1]

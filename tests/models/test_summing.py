@@ -11,6 +11,8 @@ from scipy import special, stats
 
 import jaxprob as jp
 from benchmarks.discrete_models import EXAMPLES
+from jaxprob.targets.centring.survey import survey
+from jaxprob.targets.target import Target
 from tests.helpers import KEY, assert_frequencies, assert_trees_close
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -272,3 +274,79 @@ def test_the_posterior_of_a_mixtures_components():
     x = np.array([-1.0, 1.0, 60.0])
     expected = special.log_softmax(np.log([0.3, 0.7]) + stats.norm.logpdf(x[:, None], [0, 2]), 1)
     np.testing.assert_allclose(mixture.posterior(x).logits, expected, atol=1e-12)
+
+
+TIMES = np.random.default_rng(2).gamma(3.0, size=20)
+COUNTS, VECTORS = np.ceil(TIMES), np.random.default_rng(3).normal(size=(20, 12))
+
+
+def hollow(a):
+    """Too wide for the factors that are written out element by element."""
+    return np.eye(12) * a[..., None, None] + 0.5
+
+
+# For a parameter a of each row: the family, the data, and SciPy's scores.
+WITH_LOOPS_INSIDE = {
+    "censored": (
+        lambda a: jp.Gamma(a, 1.0),
+        lambda: jp.between(TIMES, np.inf),
+        lambda a: stats.gamma.logsf(TIMES, a),
+    ),
+    "truncated": (
+        lambda a: jp.Truncated(jp.Poisson(a), low=1),
+        lambda: COUNTS,
+        lambda a: stats.poisson.logpmf(COUNTS, a) - np.log(-np.expm1(-a)),
+    ),
+    "summed tail": (
+        lambda a: jp.BetaBinomial(a, 2.0, 12),
+        lambda: jp.between(-1, COUNTS),
+        lambda a: stats.betabinom.logcdf(COUNTS, 12, a, 2),
+    ),
+    "wide": (
+        lambda a: jp.MultivariateNormal(covariance_matrix=hollow(a)),
+        lambda: VECTORS,
+        lambda a: stats.multivariate_normal(cov=hollow(a)).logpdf(VECTORS),
+    ),
+    "mapped": (
+        lambda a: jp.Normal(jax.lax.map(lambda x: jnp.polyval(jnp.arange(3.0), x), a), 1.0),
+        lambda: TIMES,
+        lambda a: stats.norm.logpdf(TIMES, a + 2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WITH_LOOPS_INSIDE)
+def test_a_loop_that_treats_rows_apart_couples_none(name):
+    family, data, score = WITH_LOOPS_INSIDE[name]
+
+    @jp.model
+    def classes(site):
+        z = site("z", jp.Bernoulli(probs=0.3), shape=(20,))
+        site("y", family(1.5 + z * jnp.exp(site("gap", jp.Flat()))))
+
+    def by_hand(gap):
+        low, high = (score(np.asarray(a)) for a in (1.5, 1.5 + np.exp(gap)))
+        return np.logaddexp(np.log(0.7) + low, np.log(0.3) + high).sum()
+
+    value, slope = density_and_gradient(jp.condition(classes(), y=data()), {"gap": 0.4})
+    np.testing.assert_allclose(value, by_hand(0.4), 1e-9)
+    np.testing.assert_allclose(slope["gap"], (by_hand(0.40001) - by_hand(0.39999)) / 2e-5, 1e-6)
+
+
+def test_a_map_whose_steps_each_read_every_row_is_refused():
+    @jp.model
+    def shared(site):
+        z = site("z", jp.Bernoulli(probs=0.3), shape=(20,))
+        site("y", jp.Normal(jax.lax.map(lambda own: own + z.sum(), z), site("s", jp.HalfNormal())))
+
+    with pytest.raises(ValueError, match="coupled"):
+        jp.potential(jp.condition(shared(), y=TIMES))
+
+
+def test_an_effect_whose_shape_follows_a_discrete_unknown_stays_as_it_is():
+    @jp.model
+    def robust(site):
+        z = site("z", jp.Bernoulli(probs=0.3), shape=(20,))
+        site("effect", jp.StudentT(jnp.where(z, 2.0, 30.0), site("mean", jp.Normal()), 1.0))
+
+    assert survey(Target.of(robust())) is None

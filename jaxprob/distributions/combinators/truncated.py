@@ -203,4 +203,4 @@ def _polish(d: Truncated, x: Array, wanted: Array, log_below: Array, log_above: 
         moved = jnp.clip(x + jnp.where(upper, -step, step), low, high)
         return count + 1, jnp.where(wanted & jnp.isfinite(step), moved, x)
 
-    return loops.while_loop(lambda state: (state[0] < 3) & wanted.any(), improve, (0, x))[1]
+    return loops.while_any(lambda state: (state[0] < 3) & wanted, improve, (0, x))[1]

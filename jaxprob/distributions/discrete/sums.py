@@ -104,6 +104,6 @@ def log_sum_between(log_mass: LogMass, low: Array, high: Array) -> Array:
         )
         return count + 1, log_add(total, log_weighted_sum_exp(jnp.moveaxis(logs, 0, -1)))
 
-    longest = jnp.where(jnp.isfinite(high - low), high - low, 0).max(initial=0)
+    length = jnp.where(jnp.isfinite(high - low), high - low, 0).clip(0)
     start = jnp.zeros((), int), jnp.full_like(low, -jnp.inf)
-    return loops.while_loop(lambda s: s[0] <= longest // _BLOCK, add_block, start)[1]
+    return loops.while_any(lambda s: s[0] <= length // _BLOCK, add_block, start)[1]

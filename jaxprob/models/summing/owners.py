@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun
 
 from jaxprob.core.arrays import Shape
+from jaxprob.core.loops import ANY_OPEN
 from jaxprob.models.summing.lookups import Lookup
 from jaxprob.models.summing.variables import NOBODY, compact, merge, merge_along
 from jaxprob.tracing import numpy_rules
@@ -23,13 +24,14 @@ from jaxprob.tracing.jaxprs import BODIES, CALLS, interpret, split_scan, touches
 Owners = np.ndarray | None
 
 ELEMENTWISE = frozenset(
-    """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil
-    clamp clz complex conj convert_element_type copy cos cosh digamma div eq eq_to erf erf_inv erfc
-    exp exp2 expm1 floor ge gt igamma igamma_grad_a igammac imag integer_pow is_finite le le_to
-    lgamma log log1p log2 logistic lt lt_to max min mul name ne neg nextafter not one_minus_square
-    or polygamma population_count pow real reduce_precision regularized_incomplete_beta rem round
-    rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square
-    stop_gradient sub tan tanh xor zeta""".split()  # noqa: SIM905
+    """abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
+    bessel_i0e bessel_i1e cbrt ceil clamp clz complex conj convert_element_type copy cos cosh cospi
+    digamma div eq eq_to erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma
+    igamma_grad_a igammac imag integer_pow is_finite le le_to lgamma log log1p log2 log2p1 logistic
+    lt lt_to max min mul mulhi name ne neg nextafter not one_minus_square or polygamma polynomial
+    population_count pow real reduce_precision regularized_incomplete_beta rem round rsqrt select_n
+    shift_left shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt square
+    stop_gradient sub tan tanh tanpi xor zeta""".split()  # noqa: SIM905
 )
 REDUCTIONS = (
     *("argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod"),
@@ -175,10 +177,19 @@ def _branches(x: Operand) -> list[Owners]:
 
 def _scans(x: Operand) -> list[Owners]:
     constants, carry, xs = split_scan(x.equation, x.alone())
-    xs = [own if own is None else merge_along(own, [0])[0, ...] for own in xs]
     body = x.equation.params["jaxpr"]
+    if not carry and xs and not body.effects:
+        return _through(_as_one_batch(x.equation), [*constants, *xs])
+    xs = [own if own is None else merge_along(own, [0])[0, ...] for own in xs]
     carry, results = _settle(lambda carry: _through(body, [*constants, *carry, *xs]), carry)
     return [*carry, *(own if own is None else own[None] for own in results[len(carry) :])]
+
+
+def _as_one_batch(scan: JaxprEqn) -> ClosedJaxpr:
+    """What a scan without a carry computes, as `lax.map` does: its steps do not meet."""
+    constants, _, xs = split_scan(scan, [v.aval for v in scan.invars])
+    step = jax.vmap(jaxpr_as_fun(scan.params["jaxpr"]), (None,) * len(constants) + (0,) * len(xs))
+    return jax.make_jaxpr(step)(*constants, *xs)
 
 
 def _repeats(x: Operand) -> list[Owners]:
@@ -187,8 +198,15 @@ def _repeats(x: Operand) -> list[Owners]:
     carry, _ = _settle(
         lambda carry: _through(params["body_jaxpr"], [*inputs[middle:last], *carry]), inputs[last:]
     )
+    if _waits_for_every_element(params["cond_jaxpr"]):
+        return carry
     (goes_on,) = _through(params["cond_jaxpr"], [*inputs[:middle], *carry])
     return carry if goes_on is None else _unknown(x)
+
+
+def _waits_for_every_element(condition: ClosedJaxpr) -> bool:
+    """Whether it is that of `loops.while_any`."""
+    return any(equation.params.get("name") == ANY_OPEN for equation in condition.eqns[-1:])
 
 
 def _settle(
