@@ -46,6 +46,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/funnels.py
+	$(BIN)/python benchmarks/effects.py
 	$(BIN)/python benchmarks/discrete.py gradients
 	$(BIN)/python benchmarks/discrete.py scaling
 	$(BIN)/python benchmarks/discrete.py race

@@ -1,17 +1,21 @@
 """The families whose values, on unconstrained space, are loc + scale * noise."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob import bijectors, constraints
 from jaxprob.core.arrays import is_traced
-from jaxprob.distributions.combinators.independent import Independent
+from jaxprob.distributions import frames
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.distributions.edges import log_prob_of_unconstrained
+from jaxprob.distributions.frames import ROUGH_FRAMES, Frame
 
 # How the scale acts: on each element, as a lower triangular matrix, or on each step of a walk.
-Form = Literal["elementwise", "correlated", "walk"]
+# A rough one acts on each element too, but the noise's shape still changes with the parameters.
+Form = Literal["elementwise", "correlated", "walk", "rough"]
 
 # By name, so that a program imports only the families that it uses. A subclass may have another
 # density, so it is none of these.
@@ -21,21 +25,30 @@ _NORMAL_NOISE: dict[str, Form] = {
     "MultivariateNormal": "correlated",
     "GaussianRandomWalk": "walk",
 }
-_OWN_NOISE = "Cauchy", "Laplace", "Logistic", "StudentT"
-
-
-class Frame(NamedTuple):
-    """Both broadcast to the values. A correlated scale has one more axis."""
-
-    loc: Array
-    scale: Array
+_OWN_NOISE = (
+    "AsymmetricLaplace",
+    "Cauchy",
+    "Gumbel",
+    "Laplace",
+    "Logistic",
+    "SkewNormal",
+    "StudentT",
+)
+# Each is the bijector of its own range, so the base's value is the unconstrained one.
+_LINKS = bijectors.Exp, bijectors.Sigmoid, bijectors.Tanh
 
 
 def form_of(d: Distribution) -> Form | None:
     d = _innermost(d)
-    if _name_of(d) in _OWN_NOISE or hasattr(d, "location_and_scale"):
+    name, fields = _name_of(d), vars(d)
+    if name in _OWN_NOISE or hasattr(d, "location_and_scale"):
         return "elementwise"
-    return _NORMAL_NOISE.get(_name_of(d))
+    if name == "MultivariateStudentT":
+        return "correlated"
+    if name == "Truncated" or (name == "Transformed" and _is_shifted(d)):
+        base = fields["base"]
+        return "rough" if is_real(base) and form_of(base) == "elementwise" else None
+    return "rough" if name in ROUGH_FRAMES else _NORMAL_NOISE.get(name)
 
 
 def frame_of(d: Distribution) -> Frame:
@@ -44,11 +57,18 @@ def frame_of(d: Distribution) -> Frame:
     if hasattr(d, "location_and_scale"):
         return Frame(*map(jnp.asarray, d.location_and_scale()))
     fields = vars(d)
-    match form_of(d):
-        case "walk":
+    match _name_of(d):
+        case "GaussianRandomWalk":
             return Frame(jnp.zeros((), d._dtype), fields["scale"][..., None])
-        case "correlated":
-            return Frame(fields["loc"], d.scale_tril)  # type: ignore[attr-defined]
+        case "MultivariateNormal" | "MultivariateStudentT":
+            return Frame(fields["loc"], jnp.tril(d.scale_tril))  # type: ignore[attr-defined]
+        case "Truncated":
+            return frames.between(frame_of(fields["base"]), *d.support._bounds())
+        case "Transformed":
+            base, affine = frame_of(fields["base"]), fields["bijector"]
+            return Frame(affine.forward(base.loc), affine.scale * base.scale)
+        case name if name in ROUGH_FRAMES:
+            return ROUGH_FRAMES[name](d)
     return Frame(fields["loc"], fields["scale"])
 
 
@@ -73,16 +93,34 @@ def noise_log_prob(d: Distribution, noise: Array) -> Array:
     if _name_of(d) in _OWN_NOISE:
         standard = d._with(loc=jnp.zeros_like(loc), scale=jnp.ones_like(scale))
         return invalid + standard.log_prob(noise).sum()
-    # A user's own density is always the one that counts, whatever location and scale it names.
-    value, log_det = d.support.bijector().forward_and_log_det(loc + scale * noise)
+    if _name_of(d) == "MultivariateStudentT":
+        identity = jnp.broadcast_to(jnp.eye(scale.shape[-1], dtype=scale.dtype), scale.shape)
+        return invalid + d._with(loc=jnp.zeros_like(loc), scale_tril=identity).log_prob(noise).sum()
+    # The family's own density is always the one that counts, whatever its frame is.
+    z = loc + scale * noise
+    value, log_det = d.support.bijector().forward_and_log_det(z)
+    log_prob = log_prob_of_unconstrained(d, z) if d._scores_unconstrained else d.log_prob(value)
     log_scale = jnp.broadcast_to(jnp.log(jnp.abs(scale)), noise.shape)
-    return d.log_prob(value).sum() + log_det.sum() + log_scale.sum()
+    return log_prob.sum() + log_det.sum() + log_scale.sum()
 
 
 def _innermost(d: Distribution) -> Distribution:
-    while type(d) is Independent:
-        d = d.base
+    """Without the wrappers that leave its unconstrained values as they are."""
+    while _name_of(d) == "Independent" or (_name_of(d) == "Transformed" and _is_linked(d)):
+        d = vars(d)["base"]
     return d
+
+
+def _is_linked(d: Distribution) -> bool:
+    return type(vars(d)["bijector"]) in _LINKS and is_real(vars(d)["base"])
+
+
+def _is_shifted(d: Distribution) -> bool:
+    return type(vars(d)["bijector"]) is bijectors.Affine
+
+
+def is_real(d: Distribution) -> bool:
+    return d.support._is_same_as(constraints.real)
 
 
 def _name_of(d: Distribution) -> str:

@@ -7,8 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxprob as jp
+from jaxprob.distributions.location_scale import frame_of
 from jaxprob.targets.centring.survey import survey
 from jaxprob.targets.target import Target
+from tests.helpers import KEY
 
 GROUP = np.array([0, 2, 1, 2])
 BASIS = np.random.default_rng(0).normal(size=(5, 3))
@@ -36,6 +38,38 @@ def scalar_families(site, m, s):
     families = jp.Normal, jp.LogNormal, jp.Cauchy, jp.Laplace, jp.Logistic, Sech, Lopsided
     x = sum(site(family.__name__, family(m, s), shape=(2,)) for family in families)
     return x + site("StudentT", jp.StudentT(1 + s, m, s))
+
+
+def skewed_families(site, m, s):
+    x = site("Gumbel", jp.Gumbel(m, s)) + site("SkewNormal", jp.SkewNormal(m, s, 2 * m))
+    return x + site("AsymmetricLaplace", jp.AsymmetricLaplace(m, s, 1 + s))
+
+
+def conjugate_families(site, m, s):
+    def step(site, last, _):
+        return site("chained", jp.Gamma(s + last, 2.0)), last
+
+    x = site("gamma", jp.Gamma(s, jnp.exp(m)), shape=(2,)) + site("shifted", jp.Gamma(2.0, s))
+    x += site("inverse", jp.InverseGamma(s, 2.0)) + site.scan(step, 1.0, None, 2)[1]
+    x += site("beta", jp.Beta(s, 2.0)) + site("share", jp.BetaProportion(jax.nn.sigmoid(m), s))
+    return x + site("simplex", jp.Dirichlet(s * jnp.arange(1.0, 4)), shape=(2,))[:, 0]
+
+
+def wrapped(site, m, s):
+    normal, to = jp.Normal(m, s), jp.bijectors
+    low, high = np.array([0, -np.inf, -1, -np.inf]), np.array([np.inf, 1, 2, np.inf])
+    x = site("cut", jp.Truncated(normal, low, high))
+    x += site("logit", jp.Transformed(normal, to.Sigmoid()))
+    x += site("affine", jp.Transformed(jp.Laplace(), to.Affine(m, -s)), shape=(4,))
+    x += site("bent", jp.Transformed(normal, to.Softplus()))
+    return x + s * site("positive", jp.LogNormal(), shape=(4,))
+
+
+def joint_families(site, m, s):
+    edges = [[0, 1], [1, 2]]
+    x = site("car", jp.CAR(m, 0.5, s, edges, 3)) + site("icar", jp.ICAR(s, edges, 3))
+    x += site("sums", jp.ZeroSumNormal(s, (2, 3)))
+    return x + site("t", jp.MultivariateStudentT(3 + s, m, s * jnp.tri(3)), shape=(2,))
 
 
 def nested(site, m, s):
@@ -86,6 +120,10 @@ def angles(site, m, s):
 
 EXPECTED = {
     scalar_families: {"Elementwise": "Cauchy Laplace LogNormal Logistic Normal Sech StudentT"},
+    skewed_families: {"Elementwise": "AsymmetricLaplace Gumbel SkewNormal"},
+    conjugate_families: {"Elementwise": "beta chained gamma inverse share simplex"},
+    wrapped: {"Elementwise": "affine cut logit"},
+    joint_families: {"Elementwise": "car icar sums", "Correlated": "t"},
     nested: {"Elementwise": "county state"},
     correlated: {"Correlated": "pairs wide"},
     series: {"Elementwise": "h", "Walk": "walk"},
@@ -146,6 +184,27 @@ def test_the_right_sites_move_and_the_density_stays_exact(effects):
     log_det = np.linalg.slogdet(jacobian)[1]
     assert_allclose([view.log_det, value], [log_det, own + log_det], rtol=1e-9, atol=1e-9)
     assert_allclose(imposed, view.moved, atol=1e-8)
+
+
+SIZES = np.array([0.2, 1, 30, 1e4])
+ROUGH = {
+    "Gamma": lambda: jp.Gamma(SIZES, 5.0),
+    "InverseGamma": lambda: jp.InverseGamma(SIZES, 5.0),
+    "Beta": lambda: jp.Beta(3 * SIZES, 10 * SIZES),
+    "Dirichlet": lambda: jp.Dirichlet(SIZES[:, None] * [2, 3, 5]),
+    "above": lambda: jp.Truncated(jp.Normal([-40, -2, 0, 2, 40], 2.0), low=0),
+    "below": lambda: jp.Truncated(jp.Normal([-40, -2, 0, 2, 40], 2.0), high=1),
+    "between": lambda: jp.Truncated(jp.Normal([-2, 0.1, 0.5], [[0.01], [0.3], [9]]), 0, 1),
+}
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("name", ROUGH)
+def test_a_rough_frame_makes_draws_nearly_standard(name):
+    d = ROUGH[name]()
+    loc, scale = frame_of(d)
+    noise = (d.support.bijector().inverse(d.sample(KEY, (2000,))) - loc) / scale
+    assert np.all(abs(noise.mean(0)) < 0.8) and np.all(abs(np.log(noise.std(0))) < 0.6)
 
 
 def test_an_invalid_scale_is_still_invalid():

@@ -254,3 +254,21 @@ def test_an_angle_without_data_goes_all_the_way_round():
     run = jp.nuts(jp.VonMises(3.0, np.array([0.0, 0.7])), KEY)
     assert_mean(np.cos(run.draws - 3), [0, 0.3302])  # I1(0.7) / I0(0.7)
     assert_mean(np.sin(run.draws - 3), 0)
+
+
+def test_gamma_effects_that_the_data_hardly_tells_apart():
+    counts = np.random.default_rng(0).poisson(2.0, 30)
+
+    @jp.model
+    def pumps(site):
+        alike = site("alike", jp.Exponential(0.02))
+        site("y", jp.Poisson(site("rate", jp.Gamma(alike, alike / 2), shape=counts.shape)))
+
+    run = jp.nuts(jp.condition(pumps(), y=counts), KEY)
+    logs = np.linspace(-3, 7, 2000)
+    sizes = np.exp(logs)
+    summed = stats.nbinom.logpmf(counts[:, None], sizes, sizes / (sizes + 2)).sum(0)
+    weights = np.exp(summed + logs - 0.02 * sizes)
+    mean = np.average(logs, weights=weights)
+    assert_moments(np.log(run.draws["alike"]), mean, np.average((logs - mean) ** 2, None, weights))
+    assert not run.warnings

@@ -65,10 +65,6 @@ class ICAR(OnAGraph):
     def entropy(self) -> Array:
         return self.support._freedom / 2 - self._log_peak
 
-    def location_and_scale(self) -> tuple[Array, Array]:
-        """On unconstrained space, from which the samplers learn how far to centre it."""
-        return jnp.zeros((), self._dtype), self.scale[..., None]
-
     @property
     def _log_peak(self) -> Array:
         log_det = spectra.log_pseudo_det(self.edges, self.nodes)

@@ -11,7 +11,7 @@ from jax import Array
 from jax.extend.core import JaxprEqn
 
 from jaxprob.core.arrays import Shape
-from jaxprob.distributions.location_scale import Frame
+from jaxprob.distributions.frames import Frame
 from jaxprob.targets.centring.maps import LARGEST_CORRELATED
 from jaxprob.tracing.graph import Graph, Value, primitives_in, shape_of
 

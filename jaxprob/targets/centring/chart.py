@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.precision import full_precision
-from jaxprob.distributions.location_scale import Frame
+from jaxprob.distributions.frames import Frame
 from jaxprob.models.protocol import Request
 from jaxprob.models.site import as_site_value
 from jaxprob.models.trace import Trace, add_terms, aux_of, distributions_of

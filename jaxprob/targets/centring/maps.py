@@ -18,7 +18,8 @@ from jax import Array
 from jaxprob.core.arrays import AnyArray, DType, Shape, to_device
 from jaxprob.core.precision import every_digit
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.distributions.location_scale import Frame, frame_of, noise_log_prob
+from jaxprob.distributions.frames import Frame
+from jaxprob.distributions.location_scale import frame_of, noise_log_prob
 from jaxprob.distributions.multivariate.covariance import log_det_lower, solve_lower, times_vectors
 from jaxprob.special import triangular
 

@@ -1,12 +1,14 @@
 """Read from one trace of a model which of its unknowns should move, and by which maps."""
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxprob.distributions.location_scale import Form, Frame, form_of, frame_of
+from jaxprob.distributions.frames import Frame
+from jaxprob.distributions.location_scale import Form, form_of, frame_of, is_real
 from jaxprob.models.trace import distributions_of
 from jaxprob.targets.centring.by_hand import Recipe, Search
 from jaxprob.targets.centring.chart import Chart
@@ -21,7 +23,7 @@ from jaxprob.targets.centring.maps import (
 from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.graph import Graph, Value, shape_of
 
-_MAPS = {"elementwise": Elementwise, "correlated": Correlated, "walk": Walk}
+_MAPS = {"elementwise": Elementwise, "correlated": Correlated, "walk": Walk, "rough": Elementwise}
 _LARGEST_BASIS = 64  # weights. Each gradient factors a matrix of this size
 _DISCRETE = object()  # a map that followed a summed site would be another for each outcome
 _DEEPEST = 32  # in a chain of sites. Each map waits for the last, so none can be taken together
@@ -42,7 +44,10 @@ def survey(target: Target, only: Collection[str] | None = None) -> Chart | None:
         )
         sources = model.graph.sources(*model.frames[name])
         depths[name] = 1 + max((depths.get(source, 0) for source in sources), default=0)
-        if sources and _DISCRETE not in sources and not is_too_large and depths[name] <= _DEEPEST:
+        # Where only the location varies, a rough frame does no more than a metric can.
+        gains = model.graph.sources(model.frames[name][1]) if form == "rough" else sources
+        is_feasible = not is_too_large and depths[name] <= _DEEPEST
+        if gains and is_feasible and not model.follows_a_sum(name):
             maps[name] = _MAPS[form]()
     by_hand = model.recipes(staying={*target.packing.names} - maps.keys())
     maps |= {
@@ -54,35 +59,50 @@ def survey(target: Target, only: Collection[str] | None = None) -> Chart | None:
     return Chart(maps, by_hand, model.graph, _context(target, maps.keys())) if maps else None
 
 
+class _Site(NamedTuple):
+    value: Array
+    frame: Frame
+    parameters: list[Array]
+
+
 class _Model:
     """Its graph from the target and z, with the values and frames of some sites in it."""
 
     def __init__(self, target: Target, names: set[str]) -> None:
         self.forms: dict[str, Form] = {}  # in the model's order
         self._matrices: set[str] = set()
+        self._real: set[str] = set()  # whose values are their z
 
-        def describe(target: Target, z: Sites) -> dict[str, tuple[Array, Frame]]:
+        def describe(target: Target, z: Sites) -> dict[str, _Site]:
             trace = target.run(z)
             families = {name: d for name, d in distributions_of(trace).items() if name in names}
             self.forms |= {name: form for name, d in families.items() if (form := form_of(d))}
             self._matrices |= {name for name in z if trace[name].value.ndim > z[name].ndim}
-            return {name: (trace[name].value, frame_of(families[name])) for name in self.forms}
+            self._real |= {name for name, d in families.items() if is_real(d)}
+            return {
+                name: _Site(trace[name].value, frame_of(d), jax.tree.leaves(d))
+                for name, d in families.items()
+                if name in self.forms
+            }
 
         z = target.packing.unpack(np.zeros(target.size, target.dtype))
         code, shapes = jax.make_jaxpr(describe, return_shape=True)(target, z)
         discrete = [_DISCRETE] * len(target.discrete or ())  # the last of the target's leaves
         data = [None] * (len(jax.tree.leaves(target)) - len(discrete))
         self.graph = Graph(code, [*data, *discrete, *sorted(z)])
-        outputs = jax.tree.unflatten(jax.tree.structure(shapes), code.jaxpr.outvars)
-        self.values: dict[str, Value] = {name: value for name, (value, _) in outputs.items()}
-        self.frames: dict[str, list[Value]] = {
-            name: [*frame] for name, (_, frame) in outputs.items()
-        }
+        self._sites = jax.tree.unflatten(jax.tree.structure(shapes), code.jaxpr.outvars)
+        self.values: dict[str, Value] = {name: site.value for name, site in self._sites.items()}
+        self.frames: dict[str, list[Value]] = {n: [*site.frame] for n, site in self._sites.items()}
+
+    def follows_a_sum(self, name: str) -> bool:
+        """Whether any of its parameters depends on a discrete unknown."""
+        return _DISCRETE in self.graph.sources(*self._sites[name].parameters)
 
     def recipes(self, staying: set[str]) -> dict[str, Recipe]:
         """Of the sites that are non-centred by hand. Each may depend on those before it."""
-        fixed = [n for n, form in self.forms.items() if n in staying and form == "elementwise"]
-        fixed = [n for n in fixed if _DISCRETE not in self.graph.sources(*self.frames[n])]
+        plain = staying & self._real
+        fixed = [n for n, form in self.forms.items() if n in plain and form == "elementwise"]
+        fixed = [n for n in fixed if not self.follows_a_sum(n)]
         names = [
             n
             for n in fixed
