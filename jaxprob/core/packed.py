@@ -4,6 +4,7 @@ Every array that enters or leaves a compiled loop costs time to compile, and aga
 """
 
 import collections
+import functools
 import math
 from typing import Self
 
@@ -13,6 +14,8 @@ import numpy as np
 from jaxprob.core.arrays import AnyArray, PyTree, Shape
 from jaxprob.core.host import array_module
 from jaxprob.core.pytree import Pytree, static
+
+_name_of = functools.cache(str)  # NumPy works a dtype's name out each time, in Python
 
 
 class Packed(Pytree):
@@ -27,10 +30,11 @@ class Packed(Pytree):
         """So many leading axes are kept."""
         leaves, structure = jax.tree.flatten(tree)
         xp, parts = array_module(leaves), collections.defaultdict(list)
-        for x in leaves:
-            parts[x.dtype.name].append(x.reshape(*x.shape[:leading], math.prod(x.shape[leading:])))
+        layout = tuple((_name_of(x.dtype), x.shape[leading:]) for x in leaves)
+        for x, (dtype, shape) in zip(leaves, layout, strict=True):
+            parts[dtype].append(x.reshape(*x.shape[:leading], math.prod(shape)))
         vectors = {dtype: xp.concatenate(rows, -1) for dtype, rows in parts.items()}
-        return cls(vectors, structure, tuple((x.dtype.name, x.shape[leading:]) for x in leaves))
+        return cls(vectors, structure, layout)
 
     def open(self) -> PyTree:
         parts = {}

@@ -1,10 +1,9 @@
 """Where the chains run: in threads on a CPU, as one batch on an accelerator, or over a mesh."""
 
 import functools
-import math
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxprob.core.arrays import AnyArray, DType, Shape, is_sharded
+from jaxprob.core.arrays import AnyArray, is_sharded
+from jaxprob.core.packed import Packed
 from jaxprob.mcmc._algorithm import Kernel
 from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling.engine import meshes
@@ -91,38 +91,22 @@ def _advance_on_mesh(
 
 
 class _Bundle(NamedTuple):
-    """The small arrays side by side, a row for each chain. Each argument of a call costs time."""
+    """A row for each chain, with the small arrays packed: each argument of a call costs time."""
 
-    floats: AnyArray
-    integers: AnyArray
+    small: Packed
     noise: Noise
 
-
-class _Layout(NamedTuple):
-    structure: jax.tree_util.PyTreeDef
-    arrays: tuple[tuple[Shape, DType], ...]
-
-
-def _bundle(spec: BlockSpec, chains: ChainInput) -> tuple[_Layout, _Bundle]:
-    count = len(chains.limit)
-    leaves, structure = jax.tree.flatten((spec, chains._replace(noise=None)))  # type: ignore[arg-type]
-    columns = [x.reshape(count, -1) if x.ndim else np.full((count, 1), x) for x in leaves]
-    floats = np.concatenate([x for x in columns if x.dtype.kind == "f"], 1)
-    integers = np.concatenate([x for x in columns if x.dtype.kind != "f"], 1)
-    layout = _Layout(structure, tuple((x.shape[1:], x.dtype) for x in leaves))
-    return layout, _Bundle(floats, integers, chains.noise)
+    @classmethod
+    def of(cls, spec: BlockSpec, chains: ChainInput) -> Self:
+        specs = jax.tree.map(lambda x: np.full(len(chains.limit), x), spec)
+        small = specs, chains._replace(noise=None)  # type: ignore[arg-type]
+        return cls(Packed.of(small, leading=1), chains.noise)
 
 
-def _advance_bundled(execution: Execution, layout: _Layout, data: Data, bundle: _Bundle) -> Array:
-    rest, leaves = {True: bundle.floats, False: bundle.integers}, []
-    for shape, dtype in layout.arrays:
-        is_float, width = dtype.kind == "f", math.prod(shape)
-        leaves.append(rest[is_float][:, :width].reshape(-1, *shape).astype(dtype))
-        rest[is_float] = rest[is_float][:, width:]
-    spec, chains = layout.structure.unflatten(leaves)
-    return _advance_group(
-        execution, data, take_chains(spec, 0), chains._replace(noise=bundle.noise)
-    )
+def _advance_bundled(execution: Execution, data: Data, bundle: _Bundle) -> Array:
+    specs, chains = bundle.small.open()
+    group = chains._replace(noise=bundle.noise)
+    return _advance_group(execution, data, take_chains(specs, 0), group)
 
 
 def _compiler_options(num_groups: int) -> dict[str, int | str]:
@@ -154,10 +138,10 @@ def from_host(gradient: Gradient, kernel: Kernel, mesh: Mesh | None, threads: Ex
         count = len(chains.limit)
         largest = max(count // _MOST_GROUPS, 1) if _on_cpu() else count
         size = max(size for size in range(1, largest + 1) if count % size == 0)
-        layout, bundle = _bundle(spec, chains)
+        bundle = _Bundle.of(spec, chains)
         groups = [take_chains(bundle, slice(i, i + size)) for i in range(0, count, size)]
         if executable is None:  # here, because JAX's options are local to the calling thread
-            program = jitted(_advance_bundled, execution, layout, **_compiler_options(len(groups)))
+            program = jitted(_advance_bundled, execution, **_compiler_options(len(groups)))
             executable = program.lower(data, groups[0]).compile()
 
         def run(group: _Bundle) -> np.ndarray:
