@@ -176,7 +176,8 @@ def _fit_observation(name: str, value: Array, d: Distribution, shape: Shape) -> 
         raise ValueError(
             f"The observation of {name!r} has shape {value.shape}, but must have the site's shape,"
             f" {wanted}, with any repeats on extra leading axes. Check the shapes of the data and"
-            f" of {type(d).__name__}'s parameters."
+            f" of {type(d).__name__}'s parameters. A site's shape= adds axes to those of its"
+            " parameters, so where they have an axis already, name it with dims= instead."
         )
     return as_site_value(value, d)
 
