@@ -15,6 +15,7 @@ from hypothesis import settings
 
 import jaxprob as jp
 
+CACHE = pathlib.Path(__file__).parent / ".cache"
 MEMORY_MAPS = pathlib.Path("/proc/self/maps")
 MOST_MEMORY_MAPS = 20_000  # Linux allows 65,530, and a large module adds tens of thousands
 
@@ -29,16 +30,21 @@ def compile_quickly():
 
 def keep_programs_on_disk():
     """For the other workers, for child processes and for the next run."""
-    default = pathlib.Path(__file__).parent / ".cache" / f"jax-{jax.__version__}"
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(default))
+    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{CACHE}/jax-{jax.__version__}")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     # This process's JAX has read the environment already.
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def keep_workers_apart():
+    """ArviZ 0.23 stamps a file on import, which fails if two processes do so at once."""
+    os.environ["XDG_CACHE_HOME"] = str(CACHE / os.environ.get("PYTEST_XDIST_WORKER", "main"))
+
+
 compile_quickly()
 keep_programs_on_disk()
+keep_workers_apart()
 gc.set_threshold(100_000)  # tracing makes millions of objects, and few cycles
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=30)
