@@ -84,14 +84,19 @@ class Flow(NamedTuple):
         return found
 
 
-def sources_of(values: Iterable[Value]) -> set[Source]:
+def ancestors_of(values: Iterable[Value]) -> set[Value]:
+    """With the values themselves."""
     waiting = list(values)
     seen = set(waiting)
     while waiting:
         parents = set(waiting.pop().parents) - seen
         seen |= parents
         waiting += parents
-    return {value.source for value in seen if value.source}
+    return seen
+
+
+def sources_of(values: Iterable[Value]) -> set[Source]:
+    return {value.source for value in ancestors_of(values) if value.source}
 
 
 def sites_among(sources: Iterable[Source]) -> set[str]:

@@ -12,6 +12,7 @@ from jaxprob.models.model import Model, require_model, split_key
 from jaxprob.models.prediction.fitted import Fitted
 from jaxprob.models.prediction.matching import Match
 from jaxprob.models.prediction.plan import Options, Plan
+from jaxprob.models.prediction.rescaling import warn_of_rescaled_columns
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
 
@@ -77,6 +78,7 @@ def _forward(
     model, repeats = match.model, match.outline.shapes("observed")
     flow = model._check_data(match.outline, match.counts_to_check() if fitted.draws else {})
     plan = Plan.of(match, flow, fitted, options)
+    warn_of_rescaled_columns(flow, set(flow.uses).difference(plan.hidden), fitted.model)
     leading = plan.shape if shape is None else shape
 
     def predict_all(prior: Model, key: Array, carried: Any, draws: Any) -> dict[str, Array]:

@@ -17,6 +17,7 @@ from jaxprob.models.observations import Imputed
 from jaxprob.models.outline import Outline
 from jaxprob.models.prediction.fitted import Fitted, as_arrays, common_leading_shape
 from jaxprob.models.prediction.matching import Match
+from jaxprob.models.prediction.rescaling import warn_of_rescaled_columns
 from jaxprob.models.summing.summation import Density, Summation
 from jaxprob.models.trace import Entry, Variable, log_terms
 from jaxprob.tracing.mapping import map_in_blocks
@@ -51,6 +52,7 @@ def log_likelihood(model: Model, draws: Any) -> dict[str, Array]:
     match = Match.of(model, fitted.legend, only_with_rows=True)
     model, outline = match.model, match.outline
     flow = model._check_data(outline, match.counts_to_check())
+    warn_of_rescaled_columns(flow, model.observed, fitted.model)
     for name in outline.of_kind("factor"):
         if any(source.kind != "unknown" for source in flow.parents(name)):
             warn(

@@ -190,7 +190,7 @@ class Run(Judged[Findings], Tabular, Pytree):
         )
 
     def _as_fitted(self) -> Fitted:
-        return Fitted(self.draws, self._legend, self._target.model.observed if self._target else {})
+        return Fitted(self.draws, self._legend, self._target.model if self._target else None)
 
     def _with_its_target(self, target: Any, what: str) -> tuple[Target, np.ndarray]:
         """The target that was sampled, and the draws as its flat positions."""

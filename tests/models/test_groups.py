@@ -34,7 +34,7 @@ class Fit:
     def __init__(self, model, count=4000, **draws):
         legend = Legend.of(model, model._outline()).with_categories(model)
         draws = {name: np.broadcast_to(x, (count, *np.shape(x))) for name, x in draws.items()}
-        self._fitted = Fitted(draws, legend, model.observed)
+        self._fitted = Fitted(draws, legend, model)
 
     def _as_fitted(self):
         return self._fitted

@@ -10,6 +10,7 @@ from jaxprob.core.arrays import Shape, is_traced
 from jaxprob.core.inputs import as_data
 from jaxprob.models.batching import leading_shape
 from jaxprob.models.legend import Legend
+from jaxprob.models.model import Model
 from jaxprob.models.observations import Imputed, Observation
 from jaxprob.models.outline import Outline, require_mapping
 from jaxprob.models.rewriting.imputation import SUFFIX
@@ -18,7 +19,7 @@ from jaxprob.models.rewriting.imputation import SUFFIX
 class Fitted(NamedTuple):
     draws: Mapping[str, Any]
     legend: Legend = Legend()
-    observed: Mapping[str, Observation] = {}  # if the run has kept its target
+    model: Model | None = None  # if the run has kept its target
 
     @classmethod
     def of(cls, source: Any) -> "Fitted":
@@ -26,6 +27,10 @@ class Fitted(NamedTuple):
         fitted = source._as_fitted() if hasattr(type(source), "_as_fitted") else cls(source)
         require_mapping(fitted.draws, "draws")
         return fitted
+
+    @property
+    def observed(self) -> Mapping[str, Observation]:
+        return {} if self.model is None else self.model.observed
 
     def draws_for(self, outline: Outline) -> dict[str, Any]:
         """Without those of gaps that this model does not have."""
