@@ -42,6 +42,10 @@ def assert_follows(draws, cdf):
     assert stats.kstest(np.asarray(draws, float), cdf).statistic < 3 / np.sqrt(len(draws))
 
 
+def assert_frequency(hits, p):
+    assert abs(np.mean(hits) - p) < 6 * np.sqrt(p * (1 - p) / np.size(hits))
+
+
 def assert_frequencies(counts, probs):
     counts, probs = np.asarray(counts), np.asarray(probs)
     assert stats.chisquare(counts, counts.sum() * probs / probs.sum()).pvalue > 1e-6

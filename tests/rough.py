@@ -58,6 +58,13 @@ def clinic(site):
     site("visits", jp.Poisson(jnp.exp(load)))
 
 
+@jp.model
+def wards(site, ward, num_wards):
+    spread = site("spread", jp.HalfNormal(1.0))
+    effect = site("effect", jp.Normal(0.0, spread), shape=(num_wards,))
+    site("stay", jp.Normal(effect[ward], 0.01))
+
+
 def growth_density(slope, age, height):
     return stats.norm.logpdf(slope) + stats.norm.logpdf(height, slope * age).sum()
 

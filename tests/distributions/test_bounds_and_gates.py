@@ -5,10 +5,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 
 import jaxprob as jp
-from tests.helpers import KEY, assert_follows, assert_frequencies, assert_moments, quick_jit
+from tests.helpers import (
+    KEY,
+    assert_follows,
+    assert_frequencies,
+    assert_frequency,
+    assert_moments,
+    f64,
+    quick_jit,
+)
 
 
 def test_an_infinite_bound_has_no_gradient_and_spoils_none():
@@ -139,3 +147,59 @@ def test_second_derivatives_of_a_draw_survive_a_scan():
 
     curvature = quick_jit(jax.grad(jax.grad(total)))(0.5)
     assert_allclose(curvature, quick_jit(jax.jacfwd(jax.jacfwd(total)))(0.5), rtol=1e-5)
+
+
+def test_normal_truncated_to_a_far_tail_draws_from_that_tail():
+    """Wrong samples: infinite, out of bounds or piled on a bound once the cdf underflows."""
+    d = jp.Truncated(jp.Normal(3.0, 0.125), low=-1.0, high=1.0)
+    x = f64(d.sample(jax.random.key(2), (20_000,)))
+    assert np.all((x >= -1) & (x <= 1))
+    # Source: scipy.stats.truncnorm; the interval is 32 to 16 scales below loc.
+    assert_follows(x, stats.truncnorm(-32, -16, loc=3.0, scale=0.125).cdf)
+
+
+def test_hurdle_gamma_gradient_ignores_the_base_at_zeros():
+    """NaN gradient: the base density is differentiated where it is not used."""
+    y = np.array([0.0, 0.75, 0.0, 2.5, 4.0])
+    a, b, gate = 2.5, 1.25, 0.25
+
+    def total(a, b, gate):
+        return jp.Hurdle(jp.Gamma(a, b), gate=gate).log_prob(jnp.asarray(y)).sum()
+
+    value, grads = jax.value_and_grad(total, argnums=(0, 1, 2))(a, b, gate)
+    # Source: scipy.stats.gamma and its closed-form score; the gate is P[X = 0].
+    pos = y[y > 0]
+    base = stats.gamma.logpdf(pos, a, scale=1 / b).sum()
+    assert_allclose(value, 2 * np.log(gate) + 3 * np.log1p(-gate) + base, rtol=1e-5)
+    score = [
+        np.sum(np.log(b * pos) - special.digamma(a)),
+        np.sum(a / b - pos),
+        2 / gate - 3 / (1 - gate),
+    ]
+    assert_allclose(grads, score, rtol=1e-4, atol=1e-5)
+
+
+def test_truncated_distribution_can_be_closed_over_by_several_compilations():
+    """Leaked tracer: a normaliser cached in one trace breaks every later use."""
+    d = jp.Truncated(jp.Normal(0.5, 2.0), low=-1.0, high=3.0)
+    before = jax.tree.structure(d)
+    with jax.checking_leaks():
+        first = jax.jit(lambda x: d.log_prob(x))(1.0)
+        second = jax.jit(lambda x: d.log_prob(2 * x))(0.5)
+    # Source: scipy.stats.truncnorm.
+    expected = stats.truncnorm.logpdf(1.0, -0.75, 1.25, loc=0.5, scale=2.0)
+    assert_allclose([first, second, d.log_prob(1.0)], expected, rtol=1e-5)
+    assert jax.tree.structure(d) == before
+
+
+def test_truncated_poisson_keeps_its_lower_bound():
+    """Wrong normaliser: off by one at the inclusive bound of a discrete family."""
+    d = jp.Truncated(jp.Poisson(1.75), low=2)
+    k = np.arange(2, 9)
+    # Source: scipy.stats.poisson, divided by P[X >= 2].
+    expected = stats.poisson.logpmf(k, 1.75) - stats.poisson.logsf(1, 1.75)
+    assert_allclose(d.log_prob(jnp.asarray(k)), expected, rtol=1e-4)
+    assert d.log_prob(1) == -np.inf
+    x = f64(d.sample(jax.random.key(8), (20_000,)))
+    assert x.min() == 2
+    assert_frequency(x == 2, np.exp(expected[0]))

@@ -121,3 +121,30 @@ def test_shared_components_are_drawn_independently():
 def test_bad_input_is_named(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+def test_mixture_gradient_is_exact_at_a_zero_weight():
+    """NaN or dropped gradient: the logarithm of a weight that is exactly zero."""
+    locs = np.array([0.5, -1.0, 2.0])
+
+    def log_prob(t):
+        weights = jp.Categorical(probs=jnp.stack([t, 0.25 * (1 - t), 0.75 * (1 - t)]))
+        return jp.Mixture(weights, jp.Normal(jnp.asarray(locs), 1.0)).log_prob(0.75)
+
+    # Source: closed form. The density is t * first + (1 - t) * rest.
+    pdf = stats.norm.pdf(0.75, locs)
+    first, rest = pdf[0], 0.25 * pdf[1] + 0.75 * pdf[2]
+    assert_allclose(jax.value_and_grad(log_prob)(0.0), (np.log(rest), first / rest - 1), rtol=1e-4)
+
+
+def test_mixture_of_different_supports_uses_only_the_components_that_apply():
+    """NaN value or gradient: a component is evaluated outside its own support."""
+
+    def log_prob(loc):
+        positive = jp.Transformed(jp.Normal(loc, 1.0), jp.bijectors.Softplus())
+        weights = jp.Categorical(probs=jnp.array([0.25, 0.75]))
+        return jp.Mixture(weights, [jp.Normal(loc, 2.0), positive]).log_prob(-1.5)
+
+    # Source: scipy.stats.norm; only the first component reaches negative numbers.
+    expected = np.log(0.25) + stats.norm.logpdf(-1.5, 0.5, 2.0), (-1.5 - 0.5) / 4
+    assert_allclose(jax.value_and_grad(log_prob)(0.5), expected, rtol=1e-5)

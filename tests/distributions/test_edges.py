@@ -6,10 +6,10 @@ import mpmath
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import special, stats
 
 import jaxprob as jp
-from tests.helpers import KEY
+from tests.helpers import KEY, assert_frequency, f64
 
 
 @pytest.mark.parametrize("a", [0.5, 1.0, 2.0])
@@ -160,3 +160,61 @@ def test_a_log_uniform_of_any_width():
     low, high = np.float32([[1, 1, 1, 2e-38], [1.000001, 9e31, 2e32, 3e38]])
     expected = stats.loguniform.logpdf(1, low.astype(float), high.astype(float))
     assert_allclose(jp.LogUniform(low, high).log_prob(1), expected, rtol=1e-6)
+
+
+def test_a_poisson_keeps_its_density_and_slope_where_the_rate_underflows():
+    log_rate, k = np.float32([-200, -200, 3, -np.inf, -np.inf]), np.array([0, 4, 17, 0, 1])
+    values, slopes = jax.jvp(
+        lambda t: jp.Poisson(log_rate=t).log_prob(k), (log_rate,), (np.ones(5, np.float32),)
+    )
+    right = [0, -800 - np.log(24), stats.poisson.logpmf(17, np.exp(3)), 0, -np.inf]
+    assert_allclose(values, right, rtol=1e-6)
+    assert_allclose(slopes, [0, 4, 17 - np.exp(3), 0, 0], rtol=1e-5)
+    assert_allclose(jp.kl_divergence(jp.Poisson(1), jp.Poisson(log_rate=-200)), 199, rtol=1e-6)
+    assert_array_equal(jp.Poisson(log_rate=[-np.inf, 100]).sample(KEY), [0, -1])
+    with pytest.raises(ValueError, match="exactly one of rate=, log_rate="):
+        jp.Poisson(1, log_rate=0)
+
+
+def test_beta_with_tiny_concentrations_puts_its_draws_at_the_ends():
+    """Biased samples: both gamma variates underflow and the ratio lands on one half."""
+    a, b = 0.002, 0.006
+    x = f64(jp.Beta(a, b).sample(jax.random.key(1), (40_000,)))
+    # Source: scipy.stats.beta.
+    reference = stats.beta(a, b)
+    assert np.all((x >= 0) & (x <= 1))
+    assert_frequency(x > 0.5, reference.sf(0.5))
+    assert_frequency((x > 0.05) & (x < 0.95), reference.cdf(0.95) - reference.cdf(0.05))
+
+
+def test_bernoulli_does_not_inflate_a_very_rare_event():
+    """Biased samples: a 23-bit uniform turns any tiny probability into 1.2e-7."""
+    d = jp.Bernoulli(probs=1e-13)
+    keys = jax.random.split(jax.random.key(3), 128)
+    hits = jax.lax.map(lambda key: jnp.sum(d.sample(key, (2**20,))), keys)
+    # Source: Poisson limit. 1.3e-5 hits are expected (two: probability 1e-10); the fault gives 16.
+    assert hits.sum() <= 1
+
+
+def test_poisson_gradient_is_exact_at_rate_zero():
+    """NaN or wrong gradient: 0 * log(0) on the edge of the parameter space."""
+
+    def log_prob(rate):
+        return jp.Poisson(rate).log_prob(0)
+
+    # Source: closed form, log P[X = 0] = -rate.
+    for wrap in (lambda f: f, jax.jit):
+        assert_allclose(wrap(jax.value_and_grad(log_prob))(0.0), (0.0, -1.0), atol=1e-6)
+
+
+def test_categorical_entropy_and_its_gradient_ignore_masked_classes():
+    """NaN entropy or gradient: 0 * -inf for a class whose logit is -inf."""
+    logits = np.array([0.5, -np.inf, -1.0, 2.0, -np.inf])
+    value, grad = jax.value_and_grad(lambda t: jp.Categorical(logits=t).entropy())(
+        jnp.asarray(logits)
+    )
+    # Source: closed form, H = -sum(p log p) and dH/dlogit = -p (log p + H).
+    p = special.softmax(logits)
+    entropy = special.entr(p).sum()
+    assert_allclose(value, entropy, rtol=1e-5)
+    assert_allclose(grad, special.entr(p) - p * entropy, rtol=1e-4, atol=1e-6)

@@ -1,5 +1,7 @@
 """Construction, errors, and families that users write."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -190,3 +192,56 @@ def test_a_family_with_the_wrong_shapes_is_told_so():
 
     with pytest.raises(ValueError, match=r"Careless.sample must return.*\(5,\)"):
         Careless(0).sample(KEY, (5,))
+
+
+def test_a_poisson_that_was_pickled_without_a_log_rate_opens():
+    old = jp.Poisson._unchecked(rate=jnp.asarray(2.0))
+    assert pickle.loads(pickle.dumps(old)).mean() == 2
+
+
+class Rayleigh(jp.Distribution):
+    scale: jax.Array = jp.parameter(jp.constraints.positive)
+    support = jp.constraints.positive
+
+    def log_prob(self, x):
+        return jnp.log(x / self.scale**2) - 0.5 * (x / self.scale) ** 2
+
+    def sample(self, key, shape=()):
+        return self.scale * jnp.sqrt(2 * jax.random.exponential(key, shape + self.batch_shape))
+
+
+def test_a_users_family_keeps_the_rules():
+    d = Rayleigh([1, 2])
+    assert_allclose(
+        jax.jit(jp.log_prob)(d, 1.5), stats.rayleigh.logpdf(1.5, scale=[1, 2]).sum(), 1e-5
+    )
+    assert d.sample(KEY, (3,)).shape == (3, 2)
+    value, slope = jax.value_and_grad(lambda scale: Rayleigh(scale).log_prob(-1.0))(2.0)
+    assert value == -np.inf and slope == 0
+    with pytest.raises(ValueError, match="scale"):
+        Rayleigh(-1.0)
+    draws = jp.nuts(Rayleigh(2.0), KEY).draws
+    assert abs(np.mean(draws) - stats.rayleigh.mean(scale=2)) < 0.2
+
+
+def test_a_broadcast_distribution_can_be_mapped_over():
+    d, x = jp.Normal(jnp.arange(3.0), 2.0), jnp.array([1.0, -1.0, 0.5])
+    mapped = jax.vmap(lambda d, x: d.log_prob(x))(d.broadcast_to(d.batch_shape), x)
+    assert_allclose(mapped, stats.norm.logpdf(x, np.arange(3), 2), rtol=1e-5)
+
+
+def test_class_weights_read_back_normalised():
+    for d in jp.Categorical(probs=[1, 3]), jp.Categorical(logits=np.log([2, 6])):
+        assert_allclose(d.probs, [0.25, 0.75], rtol=1e-5)
+        assert_allclose(d.logits, np.log([0.25, 0.75]), rtol=1e-5)
+
+
+def test_distribution_returned_by_vmap_is_the_stacked_batch():
+    """Silent shape error: the mapped axis of one parameter lines up with another's own axis."""
+    locs, scales = np.array([-1.0, 0.0, 4.0]), np.array([0.5, 1.0, 2.0])
+    d = jax.vmap(lambda loc: jp.Normal(loc, jnp.asarray(scales)))(jnp.asarray(locs))
+    # Source: scipy.stats.norm, with the mapped axis first.
+    assert_allclose(d.log_prob(0.25), stats.norm.logpdf(0.25, locs[:, None], scales), rtol=1e-5)
+    assert d.batch_shape == (3, 3)
+    assert_allclose(d.mean(), np.broadcast_to(locs[:, None], (3, 3)))
+    assert d.sample(jax.random.key(7), (2,)).shape == (2, 3, 3)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 import jaxprob as jp
 from tests.distributions.table import TABLE
@@ -167,3 +167,34 @@ def test_bad_pairs_are_named():
     with pytest.raises(ValueError, match="must broadcast"):
         jp.kl_divergence(jp.Normal([0, 1]), jp.Normal([0, 1, 2]))
     assert np.isnan(jax.jit(lambda s: jp.kl_divergence(jp.Normal(0, s), jp.Normal()))(-1.0))
+
+
+def test_bernoulli_kl_and_its_gradient_survive_saturated_logits():
+    """Infinite KL or NaN gradient: logits are rounded to probabilities of exactly 0 or 1."""
+    s, t = np.array([25.0, -1.5, 0.5, -120.0]), np.array([0.25, 22.0, -110.0, 1.0])
+
+    def kl(s, t):
+        return jp.kl_divergence(jp.Bernoulli(logits=s), jp.Bernoulli(logits=t))
+
+    args = jnp.asarray(s), jnp.asarray(t)
+    ds, dt = jax.grad(lambda s, t: kl(s, t).sum(), argnums=(0, 1))(*args)
+    # Source: closed form, in float64 with scipy.special.log_expit.
+    p, log_p = special.expit, special.log_expit
+    expected = p(s) * (log_p(s) - log_p(t)) + p(-s) * (log_p(-s) - log_p(-t))
+    assert_allclose(kl(*args), expected, rtol=1e-5)
+    assert_allclose(ds, p(s) * p(-s) * (s - t), rtol=1e-4, atol=1e-5)
+    assert_allclose(dt, p(t) - p(s), rtol=1e-4, atol=1e-5)
+
+
+def test_kl_of_transformed_vectors_has_one_value_per_batch_element():
+    """Wrong KL shape: the batch axis is summed along with the event axis."""
+    loc = np.arange(8.0).reshape(4, 2) / 4
+
+    def positive_vector(loc, scale):
+        base = jp.Independent(jp.Normal(jnp.asarray(loc), scale), 1)
+        return jp.Transformed(base, jp.bijectors.Exp())
+
+    kl = jp.kl_divergence(positive_vector(loc, 0.5), positive_vector(np.zeros(2), 2.0))
+    assert kl.shape == (4,)
+    # Source: closed form for normals; a shared bijector leaves the KL unchanged.
+    assert_allclose(kl, np.sum(np.log(4) + (0.25 + loc**2) / 8 - 0.5, axis=-1), rtol=1e-5)

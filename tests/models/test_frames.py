@@ -16,6 +16,17 @@ from scipy import stats
 
 import jaxprob as jp
 from tests.helpers import KEY, compilations
+from tests.rough import (
+    AGE,
+    HEIGHT,
+    assert_close,
+    clinic,
+    clinic_density,
+    density_at,
+    growth,
+    growth_density,
+    wards,
+)
 
 COLUMNS = {
     "name": ["Ann", "Bo", "Cy"],
@@ -192,3 +203,25 @@ def test_a_covariate_that_is_modelled_is_observed_in_silence():
         site("y", jp.Normal(site("slope", jp.Normal()) * x, weight))
 
     assert set(jp.condition(joint(np.ones(3)), ROWS).event_shape) == {"centre", "slope"}
+
+
+def test_a_frame_with_other_columns_can_be_conditioned_on():
+    frame = pd.DataFrame({"name": ["a", "b"], "ward": [0, 1], "stay": [0.5, 1.0]})
+    posterior = jp.condition(wards(frame["ward"], 2), frame)
+    draws = {"spread": jnp.ones((1, 1)), "effect": jnp.array([[[0.5, 1.0]]])}
+    assert_allclose(
+        jp.log_likelihood(posterior, draws)["stay"], stats.norm.logpdf(0, 0, 0.01), 1e-4
+    )
+
+
+def test_pandas_columns_are_read_by_position():
+    age = pd.Series(AGE, index=[3, 0, 4, 1, 2])
+    height = pd.Series(HEIGHT, index=[4, 2, 1, 0, 3])
+    posterior = jp.condition(growth(age), height=height)
+    assert_close(density_at(posterior, slope=0.3), growth_density(0.3, AGE, HEIGHT))
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "Float64", "boolean"])
+def test_nullable_columns_without_gaps_are_plain_arrays(dtype):
+    posterior = jp.condition(clinic(), visits=pd.Series([1, 0, 1], dtype=dtype))
+    assert_close(density_at(posterior, load=0.3), clinic_density(0.3, [1, 0, 1]))

@@ -8,6 +8,7 @@ from jax.scipy.ndimage import map_coordinates
 
 import jaxprob as jp
 from tests.helpers import KEY, compilations
+from tests.rough import wards
 
 
 @jp.model
@@ -144,3 +145,9 @@ def test_a_code_may_be_wrong_only_in_a_row_that_is_left_out():
 def test_a_mask_on_other_rows_excuses_nothing():
     with pytest.raises(ValueError, match="it is 3"):
         check(lambda site, x, i: jnp.where(i > 0, x[i], 0), [0, 3])
+
+
+def test_groups_numbered_from_one_are_refused():
+    """JAX clamps the index, which would silently merge the last two wards."""
+    with pytest.raises((ValueError, IndexError), match=r"(?i)index"):
+        jp.nuts(jp.condition(wards(np.array([1, 2, 3]), 3), stay=[0.5, 1.0, 1.5]), KEY)

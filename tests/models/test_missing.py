@@ -3,12 +3,26 @@ import pickle
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import jaxprob as jp
-from tests.helpers import KEY, assert_moments, compilations
+from tests.helpers import KEY, assert_moments, compilations, f64
+from tests.rough import (
+    AGE,
+    HEIGHT,
+    NAN,
+    assert_close,
+    cases,
+    clinic,
+    clinic_density,
+    density_at,
+    growth,
+    growth_density,
+    refused,
+)
 
 X, Y = np.array([0.5, np.nan, -1, 2, 3]), np.array([1, np.nan, -0.5, np.nan, 2])
 SEEN = ~np.isnan(Y)
@@ -137,3 +151,69 @@ def test_bad_data_is_named(name, wrap, data, message):
 def test_impute_needs_concrete_data():
     with pytest.raises(TypeError, match="impute needs concrete data"):
         jax.jit(jp.impute)(Y)
+
+
+def test_censored_times_are_scored_by_their_flags():
+    @jp.model
+    def survival(site):
+        site("years", jp.Exponential(site("rate", jp.Gamma(2.0, 1.0))))
+
+    years, event = np.array([30, 400, 400, 901]) / 365.25, np.array([True, True, False, False])
+    posterior = jp.condition(survival(), years=jp.censored(years, right=~event))
+    pointwise = jp.log_likelihood(posterior, {"rate": jnp.full((1, 1), 0.5)})["years"]
+    assert_allclose(pointwise[0, 0], event * np.log(0.5) - 0.5 * years, rtol=1e-5)
+
+
+def test_missing_rows_leave_no_trace_in_the_density_or_its_gradient():
+    """Missing data: masked rows still move the posterior, or make its gradient NaN."""
+    x = np.array([0.5, np.nan, -1.0, 2.0, 3.0], dtype=np.float32)
+    y = np.array([1.0, np.nan, -0.5, np.nan, 2.0], dtype=np.float32)
+
+    @jp.model
+    def line(site, x):
+        slope = site("slope", jp.Normal(0.0, 2.0))
+        site("y", jp.Normal(slope * x, 0.5))
+
+    U = jp.potential(jp.condition(line(x), y=jp.missing(y)))
+    value, grad = jax.value_and_grad(lambda b: U.log_density(U.unconstrain({"slope": b})))(0.25)
+    # Source: scipy.stats.norm on the complete rows, and its closed-form score.
+    x, y = f64(x[~np.isnan(y)]), f64(y[~np.isnan(y)])
+    expected = stats.norm.logpdf(0.25, 0, 2) + stats.norm.logpdf(y, 0.25 * x, 0.5).sum()
+    assert_allclose(value, expected, rtol=1e-5)
+    assert_allclose(grad, -0.25 / 4 + np.sum(x * (y - 0.25 * x)) / 0.25, rtol=1e-4)
+
+
+GAPS = cases(
+    nan=(np.array([1.0, NAN, 0.0]),),
+    Int64=(pd.Series([1, pd.NA, 0], dtype="Int64"),),
+    Float64=(pd.Series([1, pd.NA, 0], dtype="Float64"),),
+    boolean=(pd.Series([True, pd.NA, False], dtype="boolean"),),
+)
+
+
+@pytest.mark.parametrize("visits", GAPS)
+def test_a_bare_gap_in_an_observation_is_refused(visits):
+    with refused("visits"):
+        density_at(jp.condition(clinic(), visits=visits), load=0.3)
+
+
+@pytest.mark.parametrize("visits", GAPS)
+def test_a_declared_gap_is_left_out(visits):
+    posterior = jp.condition(clinic(), visits=jp.missing(visits))
+    assert_close(density_at(posterior, load=0.3), clinic_density(0.3, [1, 0]))
+
+
+@pytest.mark.parametrize("hidden", [40, -999, NAN])
+def test_what_lies_under_a_mask_does_not_matter(hidden):
+    visits = np.ma.array([1, hidden, 0], mask=[False, True, False])
+    posterior = jp.condition(clinic(), visits=visits)
+    assert_close(density_at(posterior, load=0.3), clinic_density(0.3, [1, 0]))
+
+
+def test_nan_covariates_in_dropped_rows_do_no_harm():
+    kept = np.array([True, False, True, True, False])
+    age, height = np.where(kept, AGE, NAN), np.where(kept, HEIGHT, NAN)
+    posterior = jp.condition(growth(age), height=jp.missing(height))
+    value, gradient = jax.value_and_grad(jp.potential(posterior).log_density)({"slope": 0.3})
+    assert_close(value, growth_density(0.3, AGE[kept], HEIGHT[kept]))
+    assert_close(gradient["slope"], -0.3 + AGE[kept] @ (HEIGHT - 0.3 * AGE)[kept])

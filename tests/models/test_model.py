@@ -1,4 +1,7 @@
+import contextlib
 import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +13,7 @@ from scipy import stats
 
 import jaxprob as jp
 from tests.helpers import KEY, compilations
+from tests.rough import AGE, HEIGHT, assert_close, density_at, growth, growth_density, wards
 
 
 @jp.model
@@ -168,3 +172,96 @@ def test_bad_input_is_named(action, message):
 def test_an_improper_site_cannot_be_run_forward():
     with pytest.raises(NotImplementedError, match=r"'level' is improper.*nuts"):
         one_site(lambda s: s("level", jp.Transformed(jp.Flat(), jp.bijectors.Exp()))).sample(KEY)
+
+
+def test_a_models_own_draws_score_one_by_one():
+    """Three draws of three wards: the draws' axis must not be taken for the wards'."""
+    prior = wards(np.arange(3), 3)
+    values = jax.tree.map(np.float64, prior.sample(KEY, (3,)))
+    spread, effect, stay = values["spread"], values["effect"], values["stay"]
+    terms = stats.norm.logpdf(effect, 0, spread[:, None]) + stats.norm.logpdf(stay, effect, 0.01)
+    assert_allclose(prior.log_prob(values), stats.halfnorm.logpdf(spread) + terms.sum(1), atol=1e-2)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_a_site_outside_its_support_makes_the_joint_impossible(wrap):
+    values = {"spread": -1.0, "effect": jnp.zeros(2), "stay": jnp.zeros(2)}
+    assert wrap(lambda values: wards(np.arange(2), 2).log_prob(values))(values) == -np.inf
+
+
+def test_what_cannot_be_run_forward_is_not_sampled_that_way():
+    @jp.model
+    def tilted(site):
+        site.factor("tilt", 5 * site("x", jp.Normal(0.0, 1.0)))
+
+    with pytest.raises(NotImplementedError, match="tilt"):
+        tilted().sample(KEY)
+    with pytest.raises(NotImplementedError, match="stay"):
+        jp.condition(wards(np.arange(2), 2), stay=[0.5, 1.0]).sample(KEY)
+
+
+def test_the_weights_of_a_callable_argument_are_leaves():
+    @jp.model
+    def decoded(site, network):
+        site("y", jp.Normal(network(2.0), 1.0))
+
+    prior = decoded(jax.tree_util.Partial(jnp.multiply, jnp.float32(0.5)))
+    gradient = jax.grad(lambda prior: prior.log_prob({"y": 4.0}))(prior)
+    assert_allclose(jax.tree.leaves(gradient), [6.0], rtol=1e-5)  # (4 - 0.5 * 2) * 2
+
+
+def test_empty_arrays():
+    d, nothing = jp.Gamma(2.0, 1.0), np.zeros(0)
+    assert d.log_prob(nothing).shape == d.sample(KEY, (0,)).shape == (0,)
+    assert jp.Poisson(nothing).sample(KEY, (3,)).shape == (3, 0)
+    assert jp.log_prob(d, nothing) == 0
+    posterior = jp.condition(growth(nothing), height=nothing)
+    assert_close(density_at(posterior, slope=0.3), stats.norm.logpdf(0.3))
+
+
+@pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey], ids=["typed", "legacy"])
+def test_both_kinds_of_key_work(make_key):
+    for d in jp.Gamma(2.0, 1.0), jp.Poisson(30.0), growth(AGE):
+        a, again, b = (jax.tree.leaves(d.sample(make_key(seed), (20,)))[0] for seed in (1, 1, 2))
+        assert np.array_equal(a, again) and not np.array_equal(a, b)
+
+
+def test_pickling():
+    d, posterior = jp.Bernoulli(logits=AGE), jp.condition(growth(AGE), height=HEIGHT)
+    d_copy, posterior_copy = pickle.loads(pickle.dumps((d, posterior)))
+    np.testing.assert_array_equal(d_copy.sample(KEY, (9,)), d.sample(KEY, (9,)))
+    assert_close(density_at(posterior_copy, slope=0.3), growth_density(0.3, AGE, HEIGHT))
+    assert jax.tree.structure(d_copy) == jax.tree.structure(d)
+
+
+def test_two_threads_inside_two_models_at_once():
+    meeting = threading.Barrier(2)
+
+    def draw(name, meet):
+        @jp.model
+        def pair(site):
+            first = site(f"{name}_first", jp.Normal(0.0, 1.0))
+            if meet:  # wait here until the other thread is half way through its model too
+                with contextlib.suppress(threading.BrokenBarrierError):
+                    meeting.wait(timeout=2)
+            site(f"{name}_second", jp.Normal(first, 1.0))
+
+        return jax.tree.map(float, pair().sample(KEY))
+
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(draw, "ab", [True, True]))
+    assert together == [draw("a", False), draw("b", False)]
+
+
+def test_new_numbers_do_not_retrace():
+    traces = []
+
+    @jax.jit
+    def score(d, posterior):
+        traces.append(None)
+        return d.log_prob(0.5) + density_at(posterior, slope=0.3)
+
+    for scale, age, height in (1.0, AGE, HEIGHT), (2.0, HEIGHT, AGE):
+        result = score(jp.Normal(0.0, scale), jp.condition(growth(age), height=height))
+        assert_close(result, stats.norm.logpdf(0.5, 0, scale) + growth_density(0.3, age, height))
+    assert len(traces) == 1

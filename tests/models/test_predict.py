@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -6,6 +7,7 @@ from scipy import stats
 
 import jaxprob as jp
 from tests.helpers import KEY, assert_follows
+from tests.rough import wards
 
 X, Y = np.array([1.0, 2.0]), np.array([[0.5, 2.5], [1.0, 1.0], [0.0, 3.0]])
 DRAWS = {"slope": np.linspace(-1, 1, 2000).reshape(4, 500)}
@@ -113,3 +115,44 @@ def test_a_factor_is_left_out_in_silence_only_where_it_changes_nothing():
     for given, resample in ({}, ()), (draws, "x"):
         with pytest.raises(UserWarning, match="draws 'x' as if the factor 'sum to zero'"):
             jp.predict(posterior, KEY, given, resample=resample)
+
+
+def ward_draws(num_wards):
+    return {"spread": jnp.full((2, 2000), 3.0), "effect": jnp.full((2, 2000, num_wards), 50.0)}
+
+
+def test_new_groups_get_new_effects():
+    same = jp.predict(wards(np.arange(3), 3), KEY, ward_draws(3))["stay"]
+    assert_allclose(same, 50, atol=0.1)
+    new = jp.predict(wards(np.arange(5), 5), KEY, ward_draws(3), resample=("effect",))["stay"]
+    assert new.shape == (2, 2000, 5) and abs(new.mean()) < 0.15 and abs(new.std() - 3) < 0.1
+    with pytest.raises(ValueError, match="effect"):
+        jp.predict(wards(np.arange(5), 5), KEY, ward_draws(3))
+
+
+def test_repeated_observations_are_predicted_in_their_own_shape():
+    @jp.model
+    def gauge(site):
+        site("y", jp.Normal(site("level", jp.Normal(0.0, 1.0)), 1.0))
+
+    posterior, draws = jp.condition(gauge(), y=np.zeros(400)), {"level": jnp.full((2, 5), 7.0)}
+    y = jp.predict(posterior, KEY, draws)["y"]
+    assert y.shape == jp.log_likelihood(posterior, draws)["y"].shape == (2, 5, 400)
+    assert abs(y.mean() - 7) < 0.1 and abs(y.std(axis=-1).mean() - 1) < 0.1
+
+
+def test_predict_recomputes_recorded_values_for_new_inputs():
+    """Stale prediction: a value recorded during fitting is reused for new covariates."""
+
+    @jp.model
+    def line(site, x):
+        slope = site("slope", jp.Normal(0.0, 1.0))
+        site("y", jp.Normal(site.record("mean", slope * x), 0.01))
+
+    slope = jnp.linspace(1.0, 2.0, 100).reshape(2, 50)
+    draws = {"slope": slope, "mean": slope[..., None] * jnp.array([1.0, 2.0, 3.0])}
+    for x in (jnp.array([-4.0, 0.0, 8.0]), jnp.array([5.0, -5.0])):
+        y = jp.predict(line(x), jax.random.key(10), draws)["y"]
+        assert y.shape == (2, 50, len(x))
+        # Source: closed form, y = slope * x to within seven noise scales.
+        assert_allclose(y, slope[..., None] * x, rtol=0, atol=0.07)

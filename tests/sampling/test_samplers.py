@@ -16,6 +16,7 @@ from tests.helpers import (
     assert_moments,
     assert_trees_close,
     compilations,
+    f64,
     quietly,
 )
 
@@ -245,3 +246,46 @@ def test_a_funnel_is_right_with_adaptive_steps():
     assert_moments(run.draws["neck"], 0, 9)
     assert_mean(run.draws["neck"] < -5, stats.norm.cdf(-5, 0, 3))
     assert run.stats["diverging"].mean() < 1e-3
+
+
+def test_nuts_on_gamma_normal():
+    y = np.float32(np.random.default_rng(0).normal(3.0, 0.5, 1000))
+
+    @jp.model
+    def gamma_normal(site):
+        site("y", jp.Normal(3.0, jax.lax.rsqrt(site("precision", jp.Gamma(1.0, 1.0)))))
+
+    run = jp.nuts(jp.condition(gamma_normal(), y=y), KEY)
+    exact = stats.gamma(1 + len(y) / 2, scale=1 / (1 + np.sum((y - 3) ** 2) / 2))
+    assert abs(np.mean(run.draws["precision"]) - exact.mean()) < 0.2 * exact.std()
+    assert np.min(run.stats["step_size"]) > 1e-3 and not run.warnings
+
+
+def test_nuts_on_dirichlet_categorical():
+    y = np.random.default_rng(0).choice(3, 2000, p=[0.1, 0.6, 0.3])
+
+    @jp.model
+    def dirichlet_categorical(site):
+        site("y", jp.Categorical(probs=site("p", jp.Dirichlet(jnp.ones(3)))))
+
+    run = jp.nuts(jp.condition(dirichlet_categorical(), y=y), KEY)
+    exact = stats.dirichlet(1 + np.bincount(y))
+    error = np.mean(run.draws["p"], axis=(0, 1)) - exact.mean()
+    assert np.all(abs(error) < 0.2 * np.sqrt(exact.var()))
+    assert np.min(run.stats["step_size"]) > 1e-3 and not run.warnings
+
+
+def test_nuts_follows_a_support_that_depends_on_another_site():
+    """Biased sampler: a site's bounds are frozen at their initial values."""
+
+    @jp.model
+    def nested(site):
+        top = site("top", jp.Uniform(1.0, 5.0))
+        site("x", jp.Uniform(0.0, top))
+
+    draws = jp.nuts(nested(), jax.random.key(9), num_draws=2000, num_chains=2).draws
+    top, x = f64(draws["top"]), f64(draws["x"])
+    assert np.all((x >= 0) & (x <= top))
+    # Source: closed form. top and x / top are uniform; six standard errors at an ESS of 800.
+    assert_allclose(top.mean(), 3.0, rtol=0, atol=0.25)
+    assert_allclose((x / top).mean(), 0.5, rtol=0, atol=0.0625)

@@ -5,6 +5,7 @@ import pytest
 
 import jaxprob as jp
 from tests.helpers import KEY, quietly
+from tests.rough import bowl_with_a_wrong_rule
 
 
 def warning_about(run, topic):
@@ -103,3 +104,25 @@ def test_each_of_a_batch_of_runs_is_judged_by_itself():
 def test_healthy_runs_raise_no_alarm_whatever_the_key(target):
     for seed in range(8):
         assert not jp.nuts(target, jax.random.key(seed)).warnings
+
+
+def test_a_wrong_gradient_is_named_instead_of_crawled_through():
+    run = jp.nuts(bowl_with_a_wrong_rule, KEY, init=jnp.ones(3))
+    assert "gradient" in " ".join(run.warnings).lower()
+
+
+def test_a_run_returned_by_jit_still_has_its_warnings():
+    @jp.model
+    def unidentified(site):
+        site.factor("sum", -0.5 * (site("first", jp.Flat()) + site("second", jp.Flat())) ** 2)
+
+    run = jax.jit(lambda key: jp.nuts(unidentified(), key, num_draws=200, max_tree_depth=5))(KEY)
+    assert run.warnings
+
+
+def test_the_fixed_entries_of_a_correlation_factor_raise_no_alarm():
+    @jp.model
+    def correlations(site):
+        site("factor", jp.LKJCholesky(3, 4.0))
+
+    assert not jp.nuts(correlations(), KEY, target_accept=0.95).warnings
