@@ -10,7 +10,7 @@ import pytest
 
 import jaxprob as jp
 from jaxprob.tracing import staging
-from jaxprob.tracing.side_by_side import side_by_side
+from jaxprob.tracing.loop_vectorization import vectorize_loops
 from jaxprob.tracing.staging import call_traced, stage
 from tests.helpers import KEY, assert_trees_close, compilations
 
@@ -111,6 +111,6 @@ def test_repeated_steps_give_the_same_values_side_by_side(x64):
 
     random, keys = np.random.default_rng(0), list(jax.random.split(KEY, 8))
     args = jnp.asarray(random.normal(size=14)), jnp.asarray(random.normal(size=(12, 3)))
-    assert_trees_close(jax.jit(side_by_side(f))(*args), jax.jit(f)(*args))
-    before, after = (len(jax.make_jaxpr(g)(*args).eqns) for g in (f, side_by_side(f)))
+    assert_trees_close(jax.jit(vectorize_loops(f))(*args), jax.jit(f)(*args))
+    before, after = (len(jax.make_jaxpr(g)(*args).eqns) for g in (f, vectorize_loops(f)))
     assert after < before / 2

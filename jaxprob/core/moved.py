@@ -24,6 +24,12 @@ _PLACES = {
     "mcmc._run": {"Run": "sampling.run:Run"},
     "mcmc._step_size": {"Tuner": "sampling.adaptation.step_size:StepSizeState"},
     "mcmc._summary": {"Summary": "sampling.reports.summary:Summary"},
+    "models.legend": {"Legend": "models.axis_labels:AxisLabels"},
+    "models.summing": {},
+    "models.summing.outcomes": {
+        name: f"models.enumeration.outcomes:{name}" for name in ("Block", "Cut", "Domain")
+    },
+    "models.summing.summation": {"Summation": "models.enumeration.plan:Enumeration"},
     "models.packing": {"Packing": "targets.packing:Packing"},
     "models.potential": {"Potential": "targets.potential:Potential"},
     "models.targets": {
@@ -38,8 +44,9 @@ class Finder:
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         package, _dot, inner = name.partition(".")
-        is_moved = package == "jaxprob" and inner in _PLACES
-        return importlib.machinery.ModuleSpec(name, self) if is_moved else None  # type: ignore[arg-type]
+        if package != "jaxprob" or inner not in _PLACES:
+            return None
+        return importlib.machinery.ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, _: object) -> None:
         return None

@@ -16,7 +16,7 @@ from jaxprob.core.arrays import DType, Shape, broadcast_shapes, float_dtype, is_
 from jaxprob.core.derivatives import as_if
 from jaxprob.core.parameters import all_over_last, any_over_last
 from jaxprob.core.strictness import lenient
-from jaxprob.distributions.slopes import with_slopes
+from jaxprob.distributions.partial_derivatives import with_slopes
 
 if TYPE_CHECKING:
     from jaxprob.distributions.distribution import Distribution

@@ -11,7 +11,7 @@ from jaxprob.core.arrays import is_traced
 from jaxprob.distributions import frames
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import log_prob_of_unconstrained
-from jaxprob.distributions.frames import ROUGH_FRAMES, Frame
+from jaxprob.distributions.frames import ROUGH_FRAMES, LocationScale
 
 # How the scale acts: on each element, as a lower triangular matrix, or on each step of a walk.
 # A rough one acts on each element too, but the noise's shape still changes with the parameters.
@@ -51,25 +51,25 @@ def form_of(d: Distribution) -> Form | None:
     return "rough" if name in ROUGH_FRAMES else _NORMAL_NOISE.get(name)
 
 
-def frame_of(d: Distribution) -> Frame:
+def frame_of(d: Distribution) -> LocationScale:
     """For a family that has a form."""
     d = _innermost(d)
     if hasattr(d, "location_and_scale"):
-        return Frame(*map(jnp.asarray, d.location_and_scale()))
+        return LocationScale(*map(jnp.asarray, d.location_and_scale()))
     fields = vars(d)
     match _name_of(d):
         case "GaussianRandomWalk":
-            return Frame(jnp.zeros((), d._dtype), fields["scale"][..., None])
+            return LocationScale(jnp.zeros((), d._dtype), fields["scale"][..., None])
         case "MultivariateNormal" | "MultivariateStudentT":
-            return Frame(fields["loc"], jnp.tril(d.scale_tril))  # type: ignore[attr-defined]
+            return LocationScale(fields["loc"], jnp.tril(d.scale_tril))  # type: ignore[attr-defined]
         case "Truncated":
             return frames.between(frame_of(fields["base"]), *d.support._bounds())
         case "Transformed":
             base, affine = frame_of(fields["base"]), fields["bijector"]
-            return Frame(affine.forward(base.loc), affine.scale * base.scale)
+            return LocationScale(affine.forward(base.loc), affine.scale * base.scale)
         case name if name in ROUGH_FRAMES:
             return ROUGH_FRAMES[name](d)
-    return Frame(fields["loc"], fields["scale"])
+    return LocationScale(fields["loc"], fields["scale"])
 
 
 def may_be_an_effect(d: Distribution, size: int) -> bool:

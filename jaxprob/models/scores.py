@@ -12,13 +12,13 @@ from jaxprob.core.arrays import Shape
 from jaxprob.core.display import listing, warn
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
+from jaxprob.models.enumeration.plan import Density, Enumeration
 from jaxprob.models.model import Model, require_model
 from jaxprob.models.observations import Imputed
 from jaxprob.models.outline import Outline
 from jaxprob.models.prediction.fitted import Fitted, as_arrays, common_leading_shape
 from jaxprob.models.prediction.matching import Match
 from jaxprob.models.prediction.rescaling import warn_of_rescaled_columns
-from jaxprob.models.summing.summation import Density, Summation
 from jaxprob.models.trace import Entry, Variable, log_terms
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
@@ -94,7 +94,9 @@ def log_prior(model: Model, draws: Any) -> dict[str, Array]:
     return call_traced(score_all, *with_automatic_axes((match.model, given))) if proper else {}
 
 
-def _summation_for_rows(model: Model, outline: Outline, known: Collection[str]) -> Summation | None:
+def _summation_for_rows(
+    model: Model, outline: Outline, known: Collection[str]
+) -> Enumeration | None:
     """Over the discrete unknowns that are not taken from their draws, if there are any."""
     unknowns = outline.of_kind("unknown")
     discrete = [name for name, info in unknowns.items() if info.is_discrete]
@@ -102,7 +104,7 @@ def _summation_for_rows(model: Model, outline: Outline, known: Collection[str]) 
         return None
     point = {n: np.zeros(x.shape, x.dtype) for n, x in unknowns.items() if n not in discrete}
     try:
-        summation = Summation.of(Density(_terms, model, point), outline).apart_from_shared(known)
+        summation = Enumeration.of(Density(_terms, model, point), outline).apart_from_shared(known)
     except ValueError:
         if all(name in known for name in discrete):  # from some other sampler
             return None

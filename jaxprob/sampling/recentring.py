@@ -17,12 +17,12 @@ from jax import Array
 from jaxprob.core import host
 from jaxprob.core.arrays import AnyArray, gathered
 from jaxprob.core.packed import Packed
-from jaxprob.sampling.adaptation.evidence import estimate_direction, estimate_evidence
 from jaxprob.sampling.engine.block import CAPACITY, History, take_chains
 from jaxprob.sampling.schedule import Window
 from jaxprob.sampling.state import ChainStates, Draws
-from jaxprob.targets.centring.chart import Chart, Evidences, View
-from jaxprob.targets.centring.maps import Angle
+from jaxprob.targets.passes.reparam.learning import estimate_direction, estimate_surrogate
+from jaxprob.targets.passes.reparam.maps import Angle
+from jaxprob.targets.passes.reparam.reparameterization import Reparameterization, Surrogates, View
 from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import compile_ahead
 
@@ -33,16 +33,18 @@ Viewer = Callable[[Packed, Packed, AnyArray, AnyArray, AnyArray], Packed]
 
 
 class Recentring(NamedTuple):
-    chart: Chart
+    chart: Reparameterization
     viewer: Viewer
     rows: int  # of each chain, that it takes at once
 
     @classmethod
-    def in_trace(cls, chart: Chart, target: Target) -> Self:
+    def in_trace(cls, chart: Reparameterization, target: Target) -> Self:
         return cls(chart, jax.jit(functools.partial(_view_all, chart, target)), CAPACITY)
 
     @classmethod
-    def from_host(cls, chart: Chart, target: Target, count: int, threads: Executor) -> Self:
+    def from_host(
+        cls, chart: Reparameterization, target: Target, count: int, threads: Executor
+    ) -> Self:
         """It is compiled beside the sampler, for `count` chains."""
         rows = int(np.clip(_MOST_NUMBERS // (count * target.size), 1, CAPACITY))
         blank = Packed.of(chart.blank(target))
@@ -59,8 +61,8 @@ class Recentring(NamedTuple):
         used = (xp.arange(position.shape[1]) < window.length) & ~chains.health.stopped[:, None]
         new = {}
         for name, map in self.chart.maps.items():
-            estimate = estimate_direction if isinstance(map, Angle) else estimate_evidence
-            found = estimate(seen.sightings[name], seen.context, used, old[name])
+            estimate = estimate_direction if isinstance(map, Angle) else estimate_surrogate
+            found = estimate(seen.samples[name], seen.context, used, old[name])
             new[name] = jax.tree.map(lambda x, like: x.astype(like.dtype), found, old[name])
         moved = self._view(old, new, position, gradient, window.length).moved
         is_sound = (xp.isfinite(moved).all(-1) | ~used).all()
@@ -77,8 +79,8 @@ class Recentring(NamedTuple):
 
     def _view(
         self,
-        evidence: Evidences,
-        other: Evidences,
+        evidence: Surrogates,
+        other: Surrogates,
         position: AnyArray,
         gradient: AnyArray,
         length: AnyArray,
@@ -100,7 +102,7 @@ class Recentring(NamedTuple):
 
 
 def _view_all(
-    chart: Chart,
+    chart: Reparameterization,
     target: Target,
     evidence: Packed,
     other: Packed,

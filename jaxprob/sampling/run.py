@@ -15,7 +15,7 @@ from jaxprob.core.pytree import Pytree, static
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.diagnostics._verdicts import Judged
-from jaxprob.models.legend import Legend
+from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.models.prediction.fitted import Fitted
 from jaxprob.sampling import session
 from jaxprob.sampling.engine.meshes import checked_mesh
@@ -28,8 +28,8 @@ from jaxprob.sampling.reports import arviz
 from jaxprob.sampling.reports.summary import Summary, chosen_sites
 from jaxprob.sampling.reports.warnings import Findings, find_problems
 from jaxprob.sampling.state import RunState
-from jaxprob.targets.centring.survey import survey
 from jaxprob.targets.packing import Packing
+from jaxprob.targets.passes.reparam.survey import survey
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
 
@@ -53,7 +53,7 @@ class Run(Judged[Findings], Tabular, Pytree):
     _packing: Packing = static()
     _angles: tuple[str, ...] = static()
     _target: Target | None
-    _legend: Legend = static(default=Legend())
+    _legend: AxisLabels = static(default=AxisLabels())
 
     _noun = "run"
 

@@ -22,7 +22,7 @@ from jaxprob.sampling.schedule import (
     with_recentring,
 )
 from jaxprob.sampling.state import RunState
-from jaxprob.targets.centring.survey import survey
+from jaxprob.targets.passes.reparam.survey import survey
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.starts import Starts
 

@@ -22,7 +22,7 @@ from jaxprob.sampling.memory import require_room
 from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.recentring import Recentring
 from jaxprob.sampling.state import RunState
-from jaxprob.sampling.windows import Course
+from jaxprob.sampling.windows import RunContext
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
 from jaxprob.tracing.mapping import map_in_blocks
@@ -49,8 +49,8 @@ def run_to_completion(
         if checkpoint is not None:
             raise ValueError("checkpoint= writes a file, so it cannot be used under jit or vmap.")
         advance = placement.in_trace(staged.gradient, plan.kernel, plan.mesh)
-        course = Course(target, plan, chart and Recentring.in_trace(chart, target))
-        state = drive_in_trace(course, state, advance)
+        context = RunContext(target, plan, chart and Recentring.in_trace(chart, target))
+        state = drive_in_trace(context, state, advance)
         return state, draws_of(target, plan, state)
 
     with engine_for(staged, plan) as (pacer, threads):
@@ -61,8 +61,8 @@ def run_to_completion(
         require_room(positions, constrain.output)
         if checkpoint is not None:
             plan, state = checkpoint.resume(staged, plan, state, pacer)
-        course = Course(target, plan, recentring)
-        state = _until_done_or_interrupted(course, state, pacer, progress, checkpoint)
+        context = RunContext(target, plan, recentring)
+        state = _until_done_or_interrupted(context, state, pacer, progress, checkpoint)
         state = state.replace(kept=(state.all_draws(),))
         if state.interrupted:
             return state, draws_of(target, plan, state)
@@ -110,14 +110,14 @@ def _constrain_all(target: Target, positions: Array, key: Array | None) -> PyTre
 
 
 def _until_done_or_interrupted(
-    course: Course,
+    context: RunContext,
     state: RunState,
     pacer: Pacer,
     progress: bool | None,
     checkpoint: Checkpoint | None,
 ) -> RunState:
     """After Ctrl-C, the state that was reached, if it has any draws."""
-    plan, before, states = course.plan, state.num_draws, drive_from_host(course, state, pacer)
+    plan, before, states = context.plan, state.num_draws, drive_from_host(context, state, pacer)
     try:
         with Progress(plan, progress) as counter, np.errstate(all="ignore"):
             for state in states:

@@ -22,7 +22,7 @@ from jaxprob.sampling.adaptation.metric_shape import MetricShape
 from jaxprob.sampling.adaptation.step_size import StepSizeState
 from jaxprob.sampling.engine.block import ChainInput, History
 from jaxprob.sampling.schedule import DIRECTIONS
-from jaxprob.targets.centring.chart import Evidences
+from jaxprob.targets.passes.reparam.reparameterization import Surrogates
 from jaxprob.targets.staged import StagedTarget
 
 
@@ -39,7 +39,7 @@ class ChainStates(NamedTuple):
     health: Health
     num_gradients: AnyArray
     scatter: Scatter | None  # during warm-up
-    evidence: Evidences | None = None  # the same for all chains, if the sampler has a chart
+    evidence: Surrogates | None = None  # the same for all chains, if the sampler has a chart
     replay: AnyArray = None  # the points that the next window is to evaluate
     offset: AnyArray = None  # what the point's log density leaves out, if the data is condensed
 

@@ -23,10 +23,10 @@ from jaxprob.targets.starts import Starts
 from jaxprob.targets.target import Target
 
 T = TypeVar("T")
-Lesson = Callable[[ChainStates, Window, History], ChainStates]
+AdaptationStep = Callable[[ChainStates, Window, History], ChainStates]
 
 
-class Course(NamedTuple):
+class RunContext(NamedTuple):
     """What stays the same from one window to the next."""
 
     target: Target
@@ -35,12 +35,12 @@ class Course(NamedTuple):
 
 
 def prepare(
-    course: Course, chains: ChainStates, window: Window, noise: Noise
+    context: RunContext, chains: ChainStates, window: Window, noise: Noise
 ) -> tuple[BlockSpec, ChainInput]:
-    xp, tuning, dtype = host.array_module(noise), course.plan.warmup, course.target.dtype
+    xp, tuning, dtype = host.array_module(noise), context.plan.warmup, context.target.dtype
     if tuning is not None:
-        starts = Starts(course.target, tuning.init)
-        noise = noise._replace(momentum=_probes(course, starts, chains, window, noise.momentum))
+        starts = Starts(context.target, tuning.init)
+        noise = noise._replace(momentum=_probes(context, starts, chains, window, noise.momentum))
     needless = window.is_one_of(WindowKind.CHECK) & ~collapse.is_suspicious(chains)
     is_idle = (chains.health.stopped & xp.logical_not(window.replays)) | needless
     limit = xp.where(is_idle, 0, window.limit).astype(np.int32)
@@ -55,16 +55,16 @@ def prepare(
 
 
 def _probes(
-    course: Course, starts: Starts, chains: ChainStates, window: Window, normals: AnyArray
+    context: RunContext, starts: Starts, chains: ChainStates, window: Window, normals: AnyArray
 ) -> AnyArray:
     """The points that a probing window evaluates, in place of its momenta. Others keep theirs."""
-    xp, chart = host.array_module(normals), course.recentring and course.recentring.chart
+    xp, chart = host.array_module(normals), context.recentring and context.recentring.chart
 
     def padded(points: AnyArray) -> AnyArray:
         return xp.pad(points, [(0, 0), (0, normals.shape[1] - points.shape[1]), (0, 0)])
 
     def nearby() -> AnyArray:
-        return padded(collapse.nearby_points(chains, course.target.packing, normals))
+        return padded(collapse.nearby_points(chains, context.target.packing, normals))
 
     kinds = {
         WindowKind.START: lambda: padded(starts.from_noise(normals, chart)),
@@ -76,11 +76,13 @@ def _probes(
     return host.choose(xp.logical_not(window.replays), points, lambda: padded(chains.replay))
 
 
-def learn(course: Course, chains: ChainStates, window: Window, history: History) -> ChainStates:
-    plan, recentring = course.plan, course.recentring
-    lessons: dict[WindowKind, Lesson] = {WindowKind.SAMPLE: warmup.move}
+def learn(
+    context: RunContext, chains: ChainStates, window: Window, history: History
+) -> ChainStates:
+    plan, recentring = context.plan, context.recentring
+    adaptations: dict[WindowKind, AdaptationStep] = {WindowKind.SAMPLE: warmup.move}
     if plan.warmup is not None:
-        lessons |= {
+        adaptations |= {
             WindowKind.START: warmup.start,
             WindowKind.EXPLORE: functools.partial(warmup.explore, plan.warmup.shape),
             WindowKind.POOL: functools.partial(warmup.pool, plan.warmup.shape),
@@ -88,10 +90,12 @@ def learn(course: Course, chains: ChainStates, window: Window, history: History)
             WindowKind.CHECK: collapse.check,
         }
         if recentring is not None:
-            lessons[WindowKind.RECENTRE] = recentring.learn
+            adaptations[WindowKind.RECENTRE] = recentring.learn
     tuner = take_row(history.tuner, window.length - 1)
     chains = chains.after_paying_for(history)._replace(tuner=tuner)
-    branches = {kind: functools.partial(f, chains, window, history) for kind, f in lessons.items()}
+    branches = {
+        kind: functools.partial(f, chains, window, history) for kind, f in adaptations.items()
+    }
     return _by_kind(window.kind, branches, chains)
 
 

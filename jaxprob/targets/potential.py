@@ -10,8 +10,8 @@ from jaxprob.core.inputs import as_key
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.core.strictness import lenient
 from jaxprob.models.batching import map_over_values
+from jaxprob.models.enumeration.plan import Enumeration
 from jaxprob.models.model import Model
-from jaxprob.models.summing.summation import Summation
 from jaxprob.models.trace import join_terms
 from jaxprob.targets import starts
 from jaxprob.targets.adapters import Naming
@@ -40,7 +40,7 @@ class Potential(Pytree):
     model: Model
     _naming: Naming
     _packing: Packing = static()
-    _summation: Summation | None = static(default=None)
+    _summation: Enumeration | None = static(default=None)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A released pickle sums nothing."""

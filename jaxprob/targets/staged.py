@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.packed import Packed
-from jaxprob.targets.centring.chart import Chart
-from jaxprob.targets.condensing import Condensed, Triangle
+from jaxprob.targets.passes.reparam.reparameterization import Reparameterization
+from jaxprob.targets.passes.sufficient_statistics import Condensed, QRFactor
 from jaxprob.targets.target import Target
 from jaxprob.tracing import cost
 from jaxprob.tracing.staging import Program, stage
@@ -24,7 +24,7 @@ class Gradient(NamedTuple):
 
     program: Program
     target: Target
-    triangles: Mapping[str, Triangle] = {}
+    triangles: Mapping[str, QRFactor] = {}
 
     def prepare(self) -> Callable[[Packed | None], Evaluate]:
         """Compute the terms that depend on the data alone. Call it outside the sampler's loops."""
@@ -34,15 +34,17 @@ class Gradient(NamedTuple):
 
 class StagedTarget(NamedTuple):
     gradient: Gradient
-    chart: Chart | None  # on which the gradient is taken
+    chart: Reparameterization | None  # on which the gradient is taken
     offset: np.ndarray | None  # what its log density leaves out, if the data is condensed
 
     @classmethod
-    def of(cls, target: Target, chart: Chart | None = None, condense: bool = False) -> Self:
+    def of(
+        cls, target: Target, chart: Reparameterization | None = None, condense: bool = False
+    ) -> Self:
         condensed = Condensed.of(target) if condense else None
 
         def evaluate(
-            target: Target, triangles: Mapping[str, Triangle], evidence: Packed, x: Array
+            target: Target, triangles: Mapping[str, QRFactor], evidence: Packed, x: Array
         ) -> tuple[Array, Array]:
             if condensed is not None:
                 target = condensed.apply_to(target, triangles)

@@ -16,7 +16,7 @@ from jaxprob.models.protocol import Request
 from jaxprob.models.trace import aux_of
 from jaxprob.random import variates
 from jaxprob.targets.blame import no_start_error
-from jaxprob.targets.centring.chart import Chart
+from jaxprob.targets.passes.reparam.reparameterization import Reparameterization
 from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
@@ -43,7 +43,7 @@ class Starts(NamedTuple):
         target.require_unknowns()
         return cls(target, {} if init is None else _read_init(target, init, count))
 
-    def from_noise(self, normals: AnyArray, chart: Chart | None = None) -> AnyArray:
+    def from_noise(self, normals: AnyArray, chart: Reparameterization | None = None) -> AnyArray:
         """From normal noise of shape (chain, NUM_CANDIDATES or more, size), on any chart."""
         points = _spread(normals[:, :NUM_CANDIDATES])
         return (
@@ -55,7 +55,9 @@ class Starts(NamedTuple):
         usual = log_densities[:, :_USUAL]
         return not self.given and bool((usual < _FAR).any() and not (usual >= _FAR).any())
 
-    def from_prior(self, points: np.ndarray, key: Array, chart: Chart | None) -> np.ndarray:
+    def from_prior(
+        self, points: np.ndarray, key: Array, chart: Reparameterization | None
+    ) -> np.ndarray:
         """With draws from the prior, which knows the units, in place of the usual candidates."""
         usual = points[:, :_USUAL]
         drawn = call_traced(functools.partial(_draw_from_prior, chart), self.target, usual, key)
@@ -88,7 +90,7 @@ def _read_init(target: Target, init: Any, count: int) -> Sites:
     return given
 
 
-def _impose(chart: Chart | None, starts: Starts, points: Array) -> Array:
+def _impose(chart: Reparameterization | None, starts: Starts, points: Array) -> Array:
     target, (chains, count, _) = starts.target, points.shape
 
     shapes = target.outline().shapes("unknown")
@@ -99,14 +101,18 @@ def _impose(chart: Chart | None, starts: Starts, points: Array) -> Array:
     return map_in_blocks(lambda x: _holding(chart, target, *x), (values, points), (chains, count))
 
 
-def _holding(chart: Chart | None, target: Target, values: Sites, point: Array) -> Array:
+def _holding(
+    chart: Reparameterization | None, target: Target, values: Sites, point: Array
+) -> Array:
     """The point, moved so that some sites have these values."""
     if chart is not None:
         return chart.impose(target, chart.blank(target), values, point)
     return target.packing.pack(target.unconstrain(values, target.packing.unpack(point)))
 
 
-def _draw_from_prior(chart: Chart | None, target: Target, points: Array, key: Array) -> Array:
+def _draw_from_prior(
+    chart: Reparameterization | None, target: Target, points: Array, key: Array
+) -> Array:
     """A site that has no draws, such as a `Flat` one, stays where the point has it."""
 
     def replace(inputs: tuple[Array, Array]) -> Array:

@@ -19,12 +19,12 @@ from jaxprob.core.precision import full_precision
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, keep_inside, log_prob_of_unconstrained
-from jaxprob.models.legend import Legend
+from jaxprob.models.axis_labels import AxisLabels
+from jaxprob.models.enumeration.plan import Density, Enumeration
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
 from jaxprob.models.protocol import Chooser, Request
 from jaxprob.models.site import as_site_value
-from jaxprob.models.summing.summation import Density, Summation
 from jaxprob.models.trace import (
     Factor,
     Trace,
@@ -36,7 +36,7 @@ from jaxprob.models.trace import (
 )
 from jaxprob.targets.adapters import Naming, as_model
 from jaxprob.targets.packing import Packing
-from jaxprob.tracing.side_by_side import side_by_side
+from jaxprob.tracing.loop_vectorization import vectorize_loops
 
 T = TypeVar("T")
 
@@ -54,8 +54,8 @@ class Target(Pytree):
     packing: Packing = static()
     effects: tuple[str, ...] = static(default=())  # the unknowns that may be hierarchical
     angles: tuple[str, ...] = static(default=())
-    legend: Legend = static(default=Legend())
-    summation: Summation | None = static(default=None)
+    legend: AxisLabels = static(default=AxisLabels())
+    summation: Enumeration | None = static(default=None)
     discrete: Sites | None = None  # the values at which a run takes the sites that are summed
     normal_data: tuple[str, ...] = static(default=())  # the observed sites of that family
     has_many_sites: bool = static(default=False)
@@ -80,7 +80,7 @@ class Target(Pytree):
         unknowns = outline.of_kind("unknown")
         effects = tuple(name for name, info in unknowns.items() if info.may_be_an_effect)
         angles = tuple(name for name, info in unknowns.items() if info.is_angle)
-        packing, legend = Packing.of(outline, naming.names), Legend.of(model, outline)
+        packing, legend = Packing.of(outline, naming.names), AxisLabels.of(model, outline)
         observed = outline.of_kind("observed")
         target = cls(model, naming, packing, effects, angles, legend)._with(
             normal_data=tuple(name for name, info in observed.items() if info.family == "Normal"),
@@ -99,7 +99,7 @@ class Target(Pytree):
         if is_known and subject.summation and is_traced(model):  # whose bounds may be traced now
             return target._with(summation=subject.summation)
         z = target.packing.unpack(np.zeros(target.size, target.dtype))
-        return target._with(summation=Summation.of(target._density(_score, z), outline))
+        return target._with(summation=Enumeration.of(target._density(_score, z), outline))
 
     @property
     def size(self) -> int:
@@ -186,7 +186,7 @@ class Target(Pytree):
 
     def compact(self, f: Callable[..., T]) -> Callable[..., T]:
         """A function that runs the model, in few operations. It must not be differentiated."""
-        return side_by_side(f) if self.has_many_sites else f
+        return vectorize_loops(f) if self.has_many_sites else f
 
     def summed(self, score: Score, point: PyTree) -> list[Array]:
         """Terms that add up to the log density, over all values of what is not fixed."""

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxprob as jp
-from jaxprob.models.legend import Legend
+from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.models.prediction.fitted import Fitted
 from tests.helpers import KEY, assert_follows, compilations
 
@@ -32,7 +32,7 @@ class Fit:
     """Draws made by hand, with the labels that a run of this model would have."""
 
     def __init__(self, model, count=4000, **draws):
-        legend = Legend.of(model, model._outline()).with_categories(model)
+        legend = AxisLabels.of(model, model._outline()).with_categories(model)
         draws = {name: np.broadcast_to(x, (count, *np.shape(x))) for name, x in draws.items()}
         self._fitted = Fitted(draws, legend, model)
 

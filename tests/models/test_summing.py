@@ -11,7 +11,7 @@ from scipy import special, stats
 
 import jaxprob as jp
 from benchmarks.discrete_models import EXAMPLES
-from jaxprob.targets.centring.survey import survey
+from jaxprob.targets.passes.reparam.survey import survey
 from jaxprob.targets.target import Target
 from tests.helpers import KEY, assert_frequencies, assert_trees_close
 

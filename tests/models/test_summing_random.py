@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from jaxprob.models.summing import outcomes, search
+from jaxprob.models.enumeration import outcomes, search
 from jaxprob.targets.target import Target
 from tests.models.random_programs import BruteForce, random_posterior
 

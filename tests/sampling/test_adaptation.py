@@ -10,7 +10,6 @@ from jaxprob.core.differences import GradientCheck
 from jaxprob.mcmc._hmc import Hmc
 from jaxprob.mcmc._nuts import Nuts
 from jaxprob.sampling.adaptation import low_rank
-from jaxprob.sampling.adaptation.evidence import estimate_direction, estimate_evidence
 from jaxprob.sampling.adaptation.fisher import Scatter, estimate_root, estimate_scales
 from jaxprob.sampling.adaptation.metric_shape import MetricShape
 from jaxprob.sampling.adaptation.step_size import StepSizeState, final_log_step
@@ -18,8 +17,9 @@ from jaxprob.sampling.engine.block import CAPACITY
 from jaxprob.sampling.reports.warnings import Findings, find_problems
 from jaxprob.sampling.schedule import WindowKind, plan_warmup, with_recentring
 from jaxprob.sampling.state import Health
-from jaxprob.targets.centring.maps import Evidence, Sighting
 from jaxprob.targets.packing import Packing
+from jaxprob.targets.passes.reparam.learning import estimate_direction, estimate_surrogate
+from jaxprob.targets.passes.reparam.maps import GaussianSurrogate, GradientSample
 
 
 def normals(*shape, seed=0):
@@ -94,8 +94,8 @@ def test_evidence_by_element_is_the_likelihoods_precision_and_peak():
     scale = np.exp(normals(4, 500, 1, seed=1))
     width = scale / np.sqrt(1 + scale**2 * precision)
     effect = width**2 * precision * 2 + width * u  # given data that peaks at 2
-    seen = Sighting(effect, width, -width * precision * (effect - 2), -u)
-    found = estimate_evidence(seen, None, USED, Evidence(*np.ones((3, 3))))
+    seen = GradientSample(effect, width, -width * precision * (effect - 2), -u)
+    found = estimate_surrogate(seen, None, USED, GaussianSurrogate(*np.ones((3, 3))))
     assert_allclose(found.precision, precision, rtol=0.2)
     assert_allclose(found.slope, -precision * (found.centre - 2), atol=1e-9)
 
@@ -104,17 +104,19 @@ def test_evidence_by_block_takes_a_still_effects_row_from_its_column():
     precision = np.array([[4.0, 1.5], [1.5, 2.0]])
     effect, context = normals(4, 500, 2) * [1, 1e-8], normals(4, 500, 1, seed=1)
     pull = -effect @ precision + context * [3, -1] + 0.01 * normals(4, 500, 2, seed=2)
-    blank = Evidence(np.zeros(2), np.zeros(2), np.eye(2), np.zeros((2, 1)), np.zeros(1))
-    seen = Sighting(effect, np.ones_like(pull), pull, pull)
-    found = estimate_evidence(seen, context, USED, blank)
+    blank = GaussianSurrogate(np.zeros(2), np.zeros(2), np.eye(2), np.zeros((2, 1)), np.zeros(1))
+    seen = GradientSample(effect, np.ones_like(pull), pull, pull)
+    found = estimate_surrogate(seen, context, USED, blank)
     assert_allclose(found.precision[0], precision[0], rtol=0.1)
     assert_allclose(found.coupling, [[3], [-1]], atol=0.02)
-    assert_allclose(estimate_evidence(seen, context, ~USED, blank).precision, np.eye(2))
+    assert_allclose(estimate_surrogate(seen, context, ~USED, blank).precision, np.eye(2))
 
 
 def test_the_centre_of_angles_lies_across_the_seam():
     angles = np.broadcast_to(np.tile([3.0, -3.1], 250), (4, 500))
-    found = estimate_direction(Sighting(*[angles] * 4), None, USED, Evidence(0, 0, 0))
+    found = estimate_direction(
+        GradientSample(*[angles] * 4), None, USED, GaussianSurrogate(0, 0, 0)
+    )
     assert_allclose(found.centre, np.pi - 0.05)
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import jaxprob as jp
 from jaxprob.distributions.location_scale import frame_of
-from jaxprob.targets.centring.survey import survey
+from jaxprob.targets.passes.reparam.survey import survey
 from jaxprob.targets.target import Target
 from tests.helpers import KEY
 

@@ -15,7 +15,7 @@ from scipy import stats
 
 import jaxprob as jp
 from jaxprob.core import labels
-from jaxprob.models.legend import Legend
+from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.sampling.reports.summary import Summary
 from tests.helpers import KEY
 
@@ -114,7 +114,7 @@ def test_arviz_has_the_labels_the_prior_and_the_log_prior():
 def test_a_long_summary_prints_few_rows_with_the_worst_among_them():
     draws = np.random.default_rng(0).normal(size=(2, 20, 10_000))
     draws[0, :, 7777] += 50
-    legend = Legend((("level", ("g",)),), (("g", tuple(f"g{i}" for i in range(10_000))),))
+    legend = AxisLabels((("level", ("g",)),), (("g", tuple(f"g{i}" for i in range(10_000))),))
     summary = Summary.of({"level": draws, "tau": draws[..., 0]}, legend=legend)
     lines = repr(summary).splitlines()
     assert len(summary) == 10_001 and len(lines) < 15 and "of 10,001 rows" in lines[-1]
@@ -122,6 +122,6 @@ def test_a_long_summary_prints_few_rows_with_the_worst_among_them():
 
 
 def test_labels_that_would_give_one_name_are_quoted():
-    legend = Legend((("x", ("a", "b")),), (("a", ("p", "p, q")), ("b", ("q, r", "r"))))
+    legend = AxisLabels((("x", ("a", "b")),), (("a", ("p", "p, q")), ("b", ("q, r", "r"))))
     summary = Summary.of({"x": np.zeros((1, 1, 2, 2))}, legend=legend)
     assert len(summary) == 4 and "x['p, q', 'r']" in summary

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxprob as jp
-from jaxprob.targets.centring.survey import survey
+from jaxprob.targets.passes.reparam.survey import survey
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
 from tests.helpers import KEY, assert_moments, compilations, quietly

@@ -9,7 +9,7 @@ from jax import Array
 from jaxprob import constraints
 from jaxprob.constraints._intervals import open_unit_interval
 from jaxprob.distributions import tails
-from jaxprob.distributions.discrete.chances import WithChance
+from jaxprob.distributions.discrete.probs_or_logits import WithChance
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random import variates
 from jaxprob.special.logs import log1mexp

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.distributions.discrete.chances import WithClasses
+from jaxprob.distributions.discrete.probs_or_logits import WithClasses
 from jaxprob.distributions.intervals import Extremes
 from jaxprob.random.categorical import categorical
 from jaxprob.special.sums import SHORT, sum_after

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.distributions.discrete.chances import WithChance
+from jaxprob.distributions.discrete.probs_or_logits import WithChance
 from jaxprob.random import variates
 from jaxprob.special.logs import expected_log
 

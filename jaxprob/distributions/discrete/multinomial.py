@@ -11,7 +11,7 @@ from jaxprob.constraints._discrete import Counts
 from jaxprob.core.arrays import Shape
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.discrete.binomial import Binomial
-from jaxprob.distributions.discrete.chances import WithClasses
+from jaxprob.distributions.discrete.probs_or_logits import WithClasses
 from jaxprob.distributions.discrete.sums import apportion, cross_entropy, frozen_where
 from jaxprob.random.counts import multinomial
 from jaxprob.special.kernels import log_multinomial, log_poisson

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob.core.parameters import Parameter, parameter
-from jaxprob.distributions.discrete.chances import WithChance
+from jaxprob.distributions.discrete.probs_or_logits import WithChance
 from jaxprob.distributions.discrete.sums import entropy_by_moments
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.random.counts import poisson

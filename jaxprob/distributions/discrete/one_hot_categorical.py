@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxprob import constraints
 from jaxprob.core.arrays import Shape
-from jaxprob.distributions.discrete.chances import WithClasses
+from jaxprob.distributions.discrete.probs_or_logits import WithClasses
 from jaxprob.random.categorical import categorical
 from jaxprob.special.sums import sum_of_others
 

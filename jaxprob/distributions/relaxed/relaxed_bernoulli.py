@@ -8,7 +8,7 @@ from jaxprob import constraints
 from jaxprob.constraints._intervals import open_unit_interval
 from jaxprob.core.parameters import Parameter, parameter
 from jaxprob.distributions.continuous.logistic import Logistic
-from jaxprob.distributions.discrete.chances import WithChance
+from jaxprob.distributions.discrete.probs_or_logits import WithChance
 from jaxprob.distributions.tails import WithLogTail
 from jaxprob.special.logistic import log_sigmoid_slope, sigmoid
 from jaxprob.special.logs import log_ratio

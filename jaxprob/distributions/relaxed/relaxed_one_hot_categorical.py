@@ -11,7 +11,7 @@ from jaxprob import constraints
 from jaxprob.bijectors._vectors import ToSimplex
 from jaxprob.core.arrays import Shape
 from jaxprob.core.parameters import Parameter, parameter
-from jaxprob.distributions.discrete.chances import WithClasses
+from jaxprob.distributions.discrete.probs_or_logits import WithClasses
 from jaxprob.distributions.relaxed.exp_relaxed_categorical import ExpRelaxedCategorical
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from jaxprob.core import host
 from jaxprob.core.arrays import AnyArray, PyTree
 from jaxprob.fitting.minimizing.by_optax import with_optimizer
-from jaxprob.fitting.minimizing.kicks import MOST_KICKED, NUM_KICKS, Kick
 from jaxprob.fitting.minimizing.landscape import Landscape, Params, rounding_error, slack
 from jaxprob.fitting.minimizing.lbfgs import Descent, lbfgs
 from jaxprob.fitting.minimizing.optimizers import Optimizer
 from jaxprob.fitting.minimizing.probing import Faults, find_faults, look_around
+from jaxprob.fitting.minimizing.saddle_escape import MOST_KICKED, NUM_KICKS, Kick
 
 
 class Minimum(NamedTuple):

@@ -6,10 +6,10 @@ import numpy as np
 
 from jaxprob.core.display import warn
 from jaxprob.models.checks import indices, integers
-from jaxprob.models.checks.suspects import Suspect
+from jaxprob.models.checks.data_faults import DataFault
 from jaxprob.models.flow import Flow, Step
 
-Check = Callable[[Step], Iterator[Suspect]]
+Check = Callable[[Step], Iterator[DataFault]]
 
 _CHECKS: dict[str, tuple[Check, ...]] = {
     **dict.fromkeys(integers.MAY_OVERFLOW, (integers.overflow,)),

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from jaxprob.core.inputs import describe_first
-from jaxprob.models.checks.suspects import Suspect, picked_by
+from jaxprob.models.checks.data_faults import DataFault, picked_by
 from jaxprob.models.flow import Step, Value, origin_of, sources_of
 
 _JAX_FILES = os.path.dirname(jax.__file__) + os.sep
@@ -36,7 +36,7 @@ class Lookup(NamedTuple):
         return bool(kinds - {"constant"}) or (bool(kinds) and repeats)
 
 
-def out_of_range(step: Step) -> Iterator[Suspect]:
+def out_of_range(step: Step) -> Iterator[DataFault]:
     """Only in what `x[i]` makes: a `mode=`, or a slice of several elements, clamps on purpose."""
     shape, params = step.equation.invars[0].aval.shape, step.equation.params  # type: ignore[attr-defined]
     if step.name == "dynamic_slice":
@@ -59,10 +59,10 @@ def out_of_range(step: Step) -> Iterator[Suspect]:
                 f" groups from 0 to {size - 1}, or make the array longer. To clamp on purpose, use"
                 " jnp.clip."
             )
-            yield Suspect(message, step.outputs[0], picked_by(step, outside), is_certain=True)
+            yield DataFault(message, step.outputs[0], picked_by(step, outside), is_certain=True)
 
 
-def bad_codes(step: Step) -> Iterator[Suspect]:
+def bad_codes(step: Step) -> Iterator[DataFault]:
     if (lookup := Lookup.of(step)) is None or (codes := lookup.codes.numbers()).size == 0:
         return
     is_one_hot = step.name == "eq"
@@ -78,10 +78,10 @@ def bad_codes(step: Step) -> Iterator[Suspect]:
             f"{step.place}, and JAX {fate}. pandas writes -1 for a gap or an unknown label: drop"
             " those rows, or give them a group. To count from the end on purpose, use i % size."
         )
-        yield Suspect(message) if is_one_hot else Suspect(message, step.outputs[0], codes < 0)
+        yield DataFault(message) if is_one_hot else DataFault(message, step.outputs[0], codes < 0)
 
 
-def dropped_rows(step: Step) -> Iterator[Suspect]:
+def dropped_rows(step: Step) -> Iterator[DataFault]:
     """By `segment_sum`, `bincount` and `x.at[i].add`."""
     axes = step.equation.params["dimension_numbers"].scatter_dims_to_operand_dims
     if len(axes) == 1 and step.inputs[1].is_at_hand and step.inputs[1].numbers().size:
@@ -89,14 +89,14 @@ def dropped_rows(step: Step) -> Iterator[Suspect]:
         yield from _numbered_from_one(step, Lookup(step.inputs[1], size))
 
 
-def other_categories(step: Step, counts: Mapping[str, int]) -> Iterator[Suspect]:
+def other_categories(step: Step, counts: Mapping[str, int]) -> Iterator[DataFault]:
     """`counts` has the number of categories of each argument that is categorical."""
     if (lookup := Lookup.of(step)) is None or (source := lookup.codes.source) is None:
         return
     count = counts.get(source.name, lookup.size)
     is_reference_coding = step.name == "eq" and count == lookup.size + 1
     if count != lookup.size and not is_reference_coding:
-        yield Suspect(
+        yield DataFault(
             f"The number of categories of {source.name!r} is {count}, but its codes choose among"
             f" {lookup.size}{step.place}, so they may mean other groups than they did in the fit."
             " Pass the run itself, which matches them by label, and index with them only what has"
@@ -104,11 +104,11 @@ def other_categories(step: Step, counts: Mapping[str, int]) -> Iterator[Suspect]
         )
 
 
-def _numbered_from_one(step: Step, lookup: Lookup) -> Iterator[Suspect]:
+def _numbered_from_one(step: Step, lookup: Lookup) -> Iterator[DataFault]:
     """A last code beside a 0 is the usual way to leave a group out on purpose."""
     codes, size = lookup.codes.numbers(), lookup.size
     if codes.min() > 0 and codes.max() == size and lookup.is_data:
-        yield Suspect(
+        yield DataFault(
             f"A group code{origin_of(lookup.codes)} is {size}, but there are only {size} groups"
             f"{step.place}, so JAX gives those rows none. Number groups from 0 to {size - 1}."
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from jaxprob.core.inputs import describe_first
-from jaxprob.models.checks.suspects import Suspect
+from jaxprob.models.checks.data_faults import DataFault
 from jaxprob.models.digits import loses_digits, rounding_message
 from jaxprob.models.flow import Step, origin_of
 from jaxprob.tracing import numpy_rules
@@ -21,7 +21,7 @@ MAY_OVERFLOW = (
 _WHOLE_IN_FLOAT32 = 2**24
 
 
-def overflow(step: Step) -> Iterator[Suspect]:
+def overflow(step: Step) -> Iterator[DataFault]:
     """Unsigned integers wrap on purpose, in hashes and random bits."""
     dtype = numpy_rules.output_of(step.equation).dtype
     if not (step.outputs[0].is_at_hand and dtype.kind == "i"):
@@ -36,24 +36,24 @@ def overflow(step: Step) -> Iterator[Suspect]:
             f"A gap{origin} becomes the integer 0{step.place}: {describe_first(exact, gaps)}."
             " Drop those rows, or give them a value or a group of their own."
         )
-        yield Suspect(message, result, gaps)
+        yield DataFault(message, result, gaps)
     if (beyond := (exact < limits.min) | (exact > limits.max)).any():
         message = (
             f"An integer{origin} does not fit {dtype}{step.place}: it should be"
             f" {describe_first(exact, beyond)}, and JAX silently gives another. Convert to float"
             " first, as in x.astype(float) ** 2, or enable float64."
         )
-        yield Suspect(message, result, beyond)
+        yield DataFault(message, result, beyond)
 
 
-def rounding(step: Step) -> Iterator[Suspect]:
+def rounding(step: Step) -> Iterator[DataFault]:
     """Seconds since 1970 fit 32 bits as integers, and are lost once they meet a float."""
     (value,), dtype = step.inputs, numpy_rules.output_of(step.equation).dtype
     is_integer = step.equation.invars[0].aval.dtype in (np.int32, np.int64)  # type: ignore[attr-defined]
     if not (dtype == np.float32 and is_integer and value.is_at_hand):
         return
     if _largest(value.numbers()) > _WHOLE_IN_FLOAT32 and loses_digits(value.numbers()):
-        yield Suspect(rounding_message(f"An integer{origin_of(value)}{step.place},"))
+        yield DataFault(rounding_message(f"An integer{origin_of(value)}{step.place},"))
 
 
 def _largest(x: np.ndarray) -> float:

@@ -8,8 +8,8 @@ from jax import Array
 
 from jaxprob.core.arrays import Shape, is_traced
 from jaxprob.core.inputs import as_data
+from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.models.batching import leading_shape
-from jaxprob.models.legend import Legend
 from jaxprob.models.model import Model
 from jaxprob.models.observations import Imputed, Observation
 from jaxprob.models.outline import Outline, require_mapping
@@ -18,7 +18,7 @@ from jaxprob.models.rewriting.imputation import SUFFIX
 
 class Fitted(NamedTuple):
     draws: Mapping[str, Any]
-    legend: Legend = Legend()
+    legend: AxisLabels = AxisLabels()
     model: Model | None = None  # if the run has kept its target
 
     @classmethod

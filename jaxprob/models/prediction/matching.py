@@ -16,8 +16,8 @@ from jaxprob.core import labels as labelling
 from jaxprob.core.arrays import Shape, is_traced, to_device
 from jaxprob.core.display import listing, warn
 from jaxprob.core.labels import Labels
+from jaxprob.models.axis_labels import AxisLabels, categories_read_by
 from jaxprob.models.checks.indices import other_categories
-from jaxprob.models.legend import Legend, categories_read_by
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
 
@@ -54,7 +54,7 @@ class Match(NamedTuple):
     axes: Mapping[str, Mapping[int, Change]]  # by site, those that run over changed groups
 
     @classmethod
-    def of(cls, model: Model, legend: Legend, only_with_rows: bool = False) -> "Match":
+    def of(cls, model: Model, legend: AxisLabels, only_with_rows: bool = False) -> "Match":
         """`only_with_rows` leaves out the unseen labels that no row has."""
         fitted, own = dict(legend.coords), model.arguments.labels_by_grouping()
         changed = [name for name in own if own[name] != fitted.get(name, own[name])]
@@ -66,7 +66,7 @@ class Match(NamedTuple):
         model, outline, found = _widest(model, own, wanted)
         changes = {
             name: Change(name, fitted[name], own.get(name, labels), labels)
-            for name, labels in Legend.of(model, outline).coords
+            for name, labels in AxisLabels.of(model, outline).coords
             if name in changed or labels != fitted.get(name, labels)
         }
         axes: dict[str, dict[int, Change]] = {site: {} for site in outline.sites}

@@ -14,7 +14,7 @@ from jaxprob.mcmc._hmc import Hmc
 from jaxprob.mcmc._integrator import Info, Point
 from jaxprob.mcmc._metric import LowRank, Metric
 from jaxprob.mcmc._nuts import Nuts
-from jaxprob.models.legend import Legend
+from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.sampling.adaptation.fisher import Scatter
 from jaxprob.sampling.adaptation.step_size import StepSizeState
 from jaxprob.sampling.files import archive
@@ -24,8 +24,8 @@ from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.schedule import Window, WindowKind
 from jaxprob.sampling.state import ChainStates, Draws, Health, RunState
 from jaxprob.targets.adapters import by_path
-from jaxprob.targets.centring.maps import Evidence
 from jaxprob.targets.packing import Packing
+from jaxprob.targets.passes.reparam.maps import GaussianSurrogate
 
 
 def _named(prefix: str, names: str) -> list[AnyArray]:
@@ -57,8 +57,10 @@ _KEPT = Draws(
 )
 
 
-def _evidence_names(number: int) -> Evidence:
-    return Evidence(*_named(f"chains.evidence.{number}", "centre slope precision coupling anchor"))
+def _evidence_names(number: int) -> GaussianSurrogate:
+    return GaussianSurrogate(
+        *_named(f"chains.evidence.{number}", "centre slope precision coupling anchor")
+    )
 
 
 class SavedRun(NamedTuple):
@@ -70,7 +72,7 @@ class SavedRun(NamedTuple):
     origin: dict[str, Json] | None = None  # in a checkpoint, the data and options it belongs to
     windows: tuple[Window, ...] | None = None  # in a checkpoint, those of its warm-up
     landmarks: Landmarks | None = None  # in a checkpoint, once warm-up is over
-    legend: Legend = Legend()
+    legend: AxisLabels = AxisLabels()
 
 
 def write(path: pathlib.Path, saved: SavedRun) -> None:
@@ -142,7 +144,9 @@ def decode(manifest: dict[str, Json], arrays: Arrays) -> SavedRun:
     parts = (manifest.get(part, {}).items() for part in ("dims", "coords", "categories"))
     legend: Json = [tuple((name, from_json(x)) for name, x in part) for part in parts]
     return saved._replace(
-        windows=windows or None, landmarks=_record_of(_LANDMARKS, arrays), legend=Legend(*legend)
+        windows=windows or None,
+        landmarks=_record_of(_LANDMARKS, arrays),
+        legend=AxisLabels(*legend),
     )
 
 

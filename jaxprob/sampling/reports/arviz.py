@@ -13,7 +13,7 @@ from jaxprob.core import optional
 from jaxprob.core.arrays import AnyArray, PyTree, Shape, gathered
 from jaxprob.core.display import warn
 from jaxprob.core.labels import Labels, kind_of, text
-from jaxprob.models.legend import Legend
+from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.models.outline import require_mapping
 from jaxprob.models.prediction.fitted import common_leading_shape
 from jaxprob.models.scores import log_likelihood, log_prior
@@ -43,7 +43,7 @@ def convert(
     draws: PyTree,
     stats: Mapping[str, AnyArray],
     target: Target | None,
-    legend: Legend,
+    legend: AxisLabels,
     extras: Extras,
 ) -> Any:
     arviz, xarray = (optional.require(name, "to_arviz", "arviz") for name in ("arviz", "xarray"))

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from jaxprob.core.arrays import Shape
 from jaxprob.core.labels import text
-from jaxprob.models.legend import Legend
+from jaxprob.models.axis_labels import AxisLabels
 
 
-def element_names(site: str, shape: Shape, legend: Legend, most: int | None = None) -> list[str]:
+def element_names(
+    site: str, shape: Shape, legend: AxisLabels, most: int | None = None
+) -> list[str]:
     """In the order of `ravel`. Labels are quoted only if two names would otherwise be the same."""
     if not shape:
         return [site]

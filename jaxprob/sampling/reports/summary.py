@@ -12,13 +12,13 @@ from jaxprob.core.arrays import AnyArray, PyTree
 from jaxprob.core.display import Table, Tabular
 from jaxprob.core.inputs import as_names
 from jaxprob.models.arguments import is_within
-from jaxprob.models.legend import Legend
+from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.sampling.reports.rows import element_names
 from jaxprob.targets.adapters import by_path
-from jaxprob.targets.centring.maps import wrap
+from jaxprob.targets.passes.reparam.maps import wrap
 
 _MOST_PRINTED, _FIRST_PRINTED = 100, 8  # rows in all, and of each site if there are more
-_NO_LEGEND = Legend()
+_NO_LEGEND = AxisLabels()
 _FORMATS = {"ess_bulk": ".0f", "ess_tail": ".0f", "rhat": ".3f", "mcse": ".2g"}
 
 
@@ -31,7 +31,7 @@ class Summary(Tabular, dict[str, dict[str, float]]):
         draws: PyTree,
         angles: Collection[str] = (),
         most: int | None = None,
-        legend: Legend = _NO_LEGEND,
+        legend: AxisLabels = _NO_LEGEND,
     ) -> "Summary":
         """`angles` names the sites that are. `most` limits the rows of each site."""
         rows = cls()

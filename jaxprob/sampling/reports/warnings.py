@@ -10,7 +10,7 @@ from jaxprob.core.display import listing
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.diagnostics._convergence import rhat_and_ess
 from jaxprob.mcmc._algorithm import Kernel
-from jaxprob.models.legend import Legend
+from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.sampling.collapse import direction_of_each_site
 from jaxprob.sampling.reports.rows import element_names
 from jaxprob.sampling.state import Health
@@ -32,7 +32,7 @@ class Findings(Pytree):
     interrupted: np.ndarray
     packing: Packing = static()
     kernel: Kernel = static()
-    legend: Legend = static(default=Legend())
+    legend: AxisLabels = static(default=AxisLabels())
 
 
 def find_problems(run: Findings) -> list[str]:

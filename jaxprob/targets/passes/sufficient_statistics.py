@@ -30,7 +30,7 @@ _MOST_NUMBERS = 2**27  # in A
 _ROWS_AT_ONCE = 2048  # which stay in the cache
 
 
-class Triangle(NamedTuple):
+class QRFactor(NamedTuple):
     """The sum of squares is |factor @ (x - centre) - gap|^2 + count * spread^2."""
 
     factor: AnyArray
@@ -76,7 +76,7 @@ class _Regression(NamedTuple):
 class Condensed(NamedTuple):
     circuit: Circuit
     regressions: dict[str, _Regression]
-    triangles: dict[str, Triangle]
+    triangles: dict[str, QRFactor]
     offset: float  # what their densities leave out
 
     @classmethod
@@ -112,12 +112,12 @@ class Condensed(NamedTuple):
                 offset += found[1]
         return cls(circuit, regressions, triangles, offset) if triangles else None
 
-    def apply_to(self, target: Target, triangles: Mapping[str, Triangle]) -> Target:
+    def apply_to(self, target: Target, triangles: Mapping[str, QRFactor]) -> Target:
         """The triangles are passed in, so that a program takes them as data."""
         return target._with(shortcuts=functools.partial(self._log_densities, triangles))
 
     def _log_densities(
-        self, triangles: Mapping[str, Triangle], target: Target, z: Sites
+        self, triangles: Mapping[str, QRFactor], target: Target, z: Sites
     ) -> dict[str, Array]:
         found = {}
         for name, (mean, scale) in self.regressions.items():
@@ -129,7 +129,7 @@ class Condensed(NamedTuple):
 
 def _condense(
     circuit: Circuit, regression: _Regression, y: np.ndarray, dtype: DType
-) -> tuple[Triangle, float] | None:
+) -> tuple[QRFactor, float] | None:
     """With what its density leaves out."""
     mean, scale = regression
     *zero, weights = [*scale.coefficients(circuit)] or [np.asarray(np.nan)]
@@ -138,6 +138,6 @@ def _condense(
     columns = np.full((mean.size + 1, y.size), np.nan)
     for number, column in enumerate(mean.coefficients(circuit)):  # the offset comes first
         columns[number - 1].reshape(y.shape)[...] = (column if number else y - column) / weights
-    if (triangle := Triangle.of(columns, dtype)) is None:
+    if (triangle := QRFactor.of(columns, dtype)) is None:
         return None
     return triangle, triangle.peak(scale.size > 0) - y.size * np.log(weights).mean()

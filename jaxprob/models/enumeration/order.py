@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxprob.core.arrays import AnyArray
-from jaxprob.models.summing.axes import Labels, Obstacle, is_too_large
-from jaxprob.models.summing.buckets import Chains, Plate
-from jaxprob.models.summing.outcomes import MOST_JOINT
-from jaxprob.models.summing.variables import NOBODY, Conflict, Resolver, Variables, clash
+from jaxprob.models.enumeration.axes import Labels, Obstacle, is_too_large
+from jaxprob.models.enumeration.buckets import Chains, Plate
+from jaxprob.models.enumeration.outcomes import MOST_JOINT
+from jaxprob.models.enumeration.variables import NOBODY, Conflict, Resolver, Variables, clash
 
 Check = Callable[[Resolver], AnyArray]  # whether the data is as the order assumes
 
@@ -25,7 +25,7 @@ class Factor(NamedTuple):
 
     table: Hashable  # the name of a term, or the number of the block that left it
     rows: np.ndarray
-    owners: Sequence[np.ndarray | None]  # for each axis of outcomes, those of the rows
+    ids: Sequence[np.ndarray | None]  # for each axis of outcomes, those of the rows
     blocks: Sequence[int]
 
 
@@ -58,7 +58,7 @@ class Order(NamedTuple):
 
 
 def find_order(variables: Variables, terms: Mapping[Hashable, Sequence[np.ndarray]]) -> Order:
-    """`terms` has the flat owners of each axis of each."""
+    """`terms` has the flat ids of each axis of each."""
     factors = [f for name, own in terms.items() for f in _split(variables, name, own)]
     waiting, removals = set(range(len(variables.blocks))), []
     attempts: dict[int, Removal | Obstacle] = {}
@@ -84,17 +84,17 @@ def _combined(obstacles: Sequence[Obstacle]) -> Obstacle:
 
 
 def _split(
-    variables: Variables, table: Hashable, owners: Sequence[np.ndarray], size: int = 1
+    variables: Variables, table: Hashable, ids: Sequence[np.ndarray], size: int = 1
 ) -> Iterator[Factor]:
     """A factor for each combination of blocks that the rows have."""
-    blocks = [variables.blocks_of(own) for own in owners]
-    kinds = np.zeros(len(owners[0]) if owners else size, int)
+    blocks = [variables.blocks_of(own) for own in ids]
+    kinds = np.zeros(len(ids[0]) if ids else size, int)
     for own in (own for own in blocks if own.min() < own.max()):
         kinds = np.unique(kinds * (own.max() + 2) + own + 1, return_inverse=True)[1]
     for kind in range(kinds.max(initial=-1) + 1):
         rows = np.flatnonzero(kinds == kind)
         found = [int(own[rows[0]]) for own in blocks]
-        kept = [None if b == NOBODY else own[rows] for own, b in zip(owners, found, strict=True)]
+        kept = [None if b == NOBODY else own[rows] for own, b in zip(ids, found, strict=True)]
         yield Factor(table, rows, kept, found)
 
 
@@ -123,7 +123,7 @@ class _Bucket:
         entries, ndim = [], self.layout.ndim
         for factor, (own, lags) in zip(factors, latest, strict=True):
             labels: list[int | None] = []
-            for axis, other in enumerate(factor.owners):
+            for axis, other in enumerate(factor.ids):
                 if axis in lags:
                     labels.append(ndim - 1 - lags[axis])
                 else:
@@ -136,12 +136,12 @@ class _Bucket:
     def _latest(self, factor: Factor) -> tuple[np.ndarray, dict[int, int]]:
         """The last of the block's variables in each row, and how far before it each axis is."""
         axes = [axis for axis, block in enumerate(factor.blocks) if block == self.number]
-        owners = np.stack([factor.owners[axis] for axis in axes])  # type: ignore[misc]
-        latest = owners.max(0)
-        if self.variables.are_known(owners):
-            return latest, {i: self._lag(x, latest) for i, x in zip(axes, owners, strict=True)}
-        if (owners != latest).any():
-            latest = self._assumed_equal(owners)
+        ids = np.stack([factor.ids[axis] for axis in axes])  # type: ignore[misc]
+        latest = ids.max(0)
+        if self.variables.are_known(ids):
+            return latest, {i: self._lag(x, latest) for i, x in zip(axes, ids, strict=True)}
+        if (ids != latest).any():
+            latest = self._assumed_equal(ids)
         return latest, dict.fromkeys(axes, 0)
 
     def _lag(self, earlier: np.ndarray, later: np.ndarray) -> int:
@@ -162,12 +162,12 @@ class _Bucket:
         self.layout = Chains(shape, axis, max(lag, self.layout.ndim - 1))
         return lag
 
-    def _assumed_equal(self, owners: np.ndarray) -> np.ndarray:
+    def _assumed_equal(self, ids: np.ndarray) -> np.ndarray:
         def compute(resolve: Resolver) -> AnyArray:
-            return resolve(owners).max(0)
+            return resolve(ids).max(0)
 
-        self.checks.append(lambda resolve: ~clash(resolve(owners), compute(resolve)).any())
-        return self.variables.stand_ins(self.number, owners.shape[1], compute)
+        self.checks.append(lambda resolve: ~clash(resolve(ids), compute(resolve)).any())
+        return self.variables.stand_ins(self.number, ids.shape[1], compute)
 
     def _parent(self, own: np.ndarray, other: np.ndarray) -> int:
         """The number of the parent that these rows' other variables are."""

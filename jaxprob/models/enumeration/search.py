@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from jaxprob.models.summing.axes import Axes, Obstacle
-from jaxprob.models.summing.elimination import Scheme
-from jaxprob.models.summing.outcomes import MOST_JOINT, Block, Cut, Domain
-from jaxprob.models.summing.refusals import refusal
-from jaxprob.models.summing.variables import Resolver, Variables
+from jaxprob.models.enumeration.axes import Axes, Obstacle
+from jaxprob.models.enumeration.elimination import Scheme
+from jaxprob.models.enumeration.outcomes import MOST_JOINT, Block, Cut, Domain
+from jaxprob.models.enumeration.refusals import refusal
+from jaxprob.models.enumeration.variables import Resolver, Variables
 from jaxprob.tracing.circuit import Circuit, Node
 
 Blocks = tuple[Block, ...]

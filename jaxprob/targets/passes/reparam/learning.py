@@ -10,12 +10,12 @@ import jax
 
 from jaxprob.core.arrays import AnyArray
 from jaxprob.core.host import array_module
-from jaxprob.targets.centring.maps import Evidence, Sighting
+from jaxprob.targets.passes.reparam.maps import GaussianSurrogate, GradientSample
 
 
-def estimate_evidence(
-    seen: Sighting, context: AnyArray, used: AnyArray, previous: Evidence
-) -> Evidence:
+def estimate_surrogate(
+    seen: GradientSample, context: AnyArray, used: AnyArray, previous: GaussianSurrogate
+) -> GaussianSurrogate:
     """From the draws where `used` is true. `previous` stands in for whatever is undetermined."""
     xp = array_module(seen)
     used = _usable(seen, used)
@@ -33,15 +33,15 @@ def estimate_evidence(
 
 
 def estimate_direction(
-    seen: Sighting, context: AnyArray, used: AnyArray, previous: Evidence
-) -> Evidence:
+    seen: GradientSample, context: AnyArray, used: AnyArray, previous: GaussianSurrogate
+) -> GaussianSurrogate:
     """For angles, whose centre is their circular mean."""
     xp, used = array_module(seen), _widened(_usable(seen, used), seen.effect)
     sine, cosine = (xp.where(used, f(seen.effect), 0).sum((0, 1)) for f in (xp.sin, xp.cos))
     return previous._replace(centre=xp.arctan2(sine, cosine))
 
 
-def _by_element(seen: Sighting, used: AnyArray) -> Evidence:
+def _by_element(seen: GradientSample, used: AnyArray) -> GaussianSurrogate:
     """By Stein's identity, E[pull * gradient] = E[width^2 * precision].
 
     That is the curvature with all else fixed, which is what limits the step size.
@@ -55,24 +55,24 @@ def _by_element(seen: Sighting, used: AnyArray) -> Evidence:
     # Early on the chains are far apart, so each is measured from its own means.
     own_slope = (width * pull).sum(1, keepdims=True) / (width**2).sum(1, keepdims=True).clip(1e-30)
     products = (pull - width * own_slope) * _centred(gradient, used)
-    return Evidence(centre, slope, (products.sum((0, 1)) / weight).clip(0))
+    return GaussianSurrogate(centre, slope, (products.sum((0, 1)) / weight).clip(0))
 
 
-def _by_own_slope(seen: Sighting, used: AnyArray) -> Evidence:
+def _by_own_slope(seen: GradientSample, used: AnyArray) -> GaussianSurrogate:
     """By regression on each effect alone, where no coordinate moves one effect by itself."""
     centre, slope = (x.sum((0, 1)) / used.sum().clip(1) for x in (seen.effect, seen.pull))
     x, y = _centred(seen.effect, used), _centred(seen.pull, used)
     precision = -(x * y).sum((0, 1)) / (x**2).sum((0, 1)).clip(1e-30)
-    return Evidence(centre, slope, precision.clip(0))
+    return GaussianSurrogate(centre, slope, precision.clip(0))
 
 
-def _by_block(seen: Sighting, context: AnyArray | None, used: AnyArray) -> Evidence:
+def _by_block(seen: GradientSample, context: AnyArray | None, used: AnyArray) -> GaussianSurrogate:
     """By regression on the effects along the last axis, and on any context."""
     xp, count = array_module(seen), used.sum().clip(1)
     centre, slope = (x.sum((0, 1)) / count for x in (seen.effect, seen.pull))
     x, y = (_rows(_centred(v, _widened(used, v))) for v in (seen.effect, seen.pull))
     if context is None:
-        return Evidence(centre, slope, _symmetric_slopes(x, y, count))
+        return GaussianSurrogate(centre, slope, _symmetric_slopes(x, y, count))
     context = xp.where(used[..., None], context, 0).astype(float)
     v = _rows(_centred(context, used[..., None]))
     spread = (v**2).sum(0).clip(1e-30) ** 0.5
@@ -81,7 +81,7 @@ def _by_block(seen: Sighting, context: AnyArray | None, used: AnyArray) -> Evide
     rest_x, rest_y = (w - standard @ (inverse @ w) for w in (x, y))
     precision = _symmetric_slopes(rest_x, rest_y, count)
     coupling = (inverse @ (y + x @ precision)).mT / spread
-    return Evidence(centre, slope, precision, coupling, context.sum((0, 1)) / count)
+    return GaussianSurrogate(centre, slope, precision, coupling, context.sum((0, 1)) / count)
 
 
 def _symmetric_slopes(x: AnyArray, y: AnyArray, count: AnyArray) -> AnyArray:
@@ -101,7 +101,7 @@ def _symmetric_slopes(x: AnyArray, y: AnyArray, count: AnyArray) -> AnyArray:
     return (vectors * values.clip(0)[..., None, :]) @ vectors.mT
 
 
-def _usable(seen: Sighting, used: AnyArray) -> AnyArray:
+def _usable(seen: GradientSample, used: AnyArray) -> AnyArray:
     is_finite = array_module(seen).isfinite(sum(jax.tree.leaves(seen)))
     return used & is_finite.reshape(*used.shape, -1).all(-1)
 

@@ -12,13 +12,13 @@ T = TypeVar("T")
 Pairs = tuple[tuple[str, T], ...]  # a dict that can be hashed
 
 
-class Legend(NamedTuple):
+class AxisLabels(NamedTuple):
     dims: Pairs[tuple[str | None, ...]] = ()  # of each site that names any of its axes
     coords: Pairs[Labels] = ()  # of each grouping
     categories: Pairs[Labels] = ()  # of each categorical argument that the model reads
 
     @classmethod
-    def of(cls, model: Model, outline: Outline) -> "Legend":
+    def of(cls, model: Model, outline: Outline) -> "AxisLabels":
         """Without the categories, which must not be static in anything that is compiled."""
         coords = model.arguments.labels_by_grouping()
         for site, info in outline.sites.items():
@@ -32,7 +32,7 @@ class Legend(NamedTuple):
         dims = tuple((name, info.dims) for name, info in outline.sites.items() if any(info.dims))
         return cls(dims, tuple(coords.items()))
 
-    def with_categories(self, model: Model) -> "Legend":
+    def with_categories(self, model: Model) -> "AxisLabels":
         if not model.arguments.categories:
             return self
         return self._replace(categories=tuple(categories_read_by(model, model._outline()).items()))

@@ -12,7 +12,7 @@ _UNARY = ("cos", "exp", "expm1", "log", "log1p", "logistic", "sin", "sqrt", "tan
 _ELEMENTWISE = frozenset([*numpy_rules.ELEMENTWISE, *_UNARY, "pow"])
 
 
-class Suspect(NamedTuple):
+class DataFault(NamedTuple):
     message: str
     value: Value | None = None  # if it is None, the fault counts whatever becomes of the value
     wrong: np.ndarray | None = None  # which of its elements are

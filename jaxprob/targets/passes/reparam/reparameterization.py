@@ -9,16 +9,22 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.precision import full_precision
-from jaxprob.distributions.frames import Frame
+from jaxprob.distributions.frames import LocationScale
 from jaxprob.models.protocol import Request
 from jaxprob.models.site import as_site_value
 from jaxprob.models.trace import Trace, add_terms, aux_of, distributions_of
-from jaxprob.targets.centring.by_hand import Recipe
-from jaxprob.targets.centring.maps import Basis, Elementwise, Evidence, Placed, Sighting
+from jaxprob.targets.passes.reparam.by_hand import Recipe
+from jaxprob.targets.passes.reparam.maps import (
+    Basis,
+    Elementwise,
+    GaussianSurrogate,
+    GradientSample,
+    Placed,
+)
 from jaxprob.targets.target import Sites, Target, densities, named, unconstrained
 from jaxprob.tracing.graph import Graph
 
-Evidences = Mapping[str, Evidence]  # by site. They are data, and warm-up learns them
+Surrogates = Mapping[str, GaussianSurrogate]  # by site. They are data, and warm-up learns them
 
 
 class View(NamedTuple):
@@ -26,9 +32,9 @@ class View(NamedTuple):
 
     position: Array  # the target's own x
     log_det: Array  # of x with respect to u
-    sightings: dict[str, Sighting]
+    samples: dict[str, GradientSample]
     context: Array
-    moved: Array  # the same point, in the coordinates of other evidence
+    moved: Array  # the same point, in the coordinates of other surrogate
 
 
 class _Run(NamedTuple):
@@ -38,17 +44,17 @@ class _Run(NamedTuple):
     log_scales: dict[str, Array]  # of z with respect to the noise, for the sites by hand
 
 
-class Chart(NamedTuple):
+class Reparameterization(NamedTuple):
     """Which sites move, and by which maps. It holds no data, so each method takes the target."""
 
     maps: dict[str, Elementwise]
     # These sites are placed before the model runs, in this order. The rest are placed as it runs.
     by_hand: Mapping[str, Recipe] = {}
     graph: Graph | None = None
-    context: tuple[str, ...] = ()  # small sites that stay, which the evidence of a basis follows
+    context: tuple[str, ...] = ()  # small sites that stay, which the surrogate of a basis follows
 
-    def blank(self, target: Target) -> Evidences:
-        """The evidence with which warm-up starts."""
+    def blank(self, target: Target) -> Surrogates:
+        """The surrogate with which warm-up starts."""
         z = target.packing.unpack(np.zeros(target.size, target.dtype))
         count, blank = sum(z[name].size for name in self.context), {}
         for name, map in self.maps.items():
@@ -60,8 +66,10 @@ class Chart(NamedTuple):
         return blank
 
     @full_precision()
-    def value_and_grad(self, target: Target, evidence: Evidences, u: Array) -> tuple[Array, Array]:
-        def score(target: Target, point: tuple[Evidences, Array]) -> dict[str, Array]:
+    def value_and_grad(
+        self, target: Target, surrogate: Surrogates, u: Array
+    ) -> tuple[Array, Array]:
+        def score(target: Target, point: tuple[Surrogates, Array]) -> dict[str, Array]:
             run = self._run(target, point[0], target.packing.unpack(point[1]))
             families, inside = distributions_of(run.trace), dict.fromkeys(self._inside)
             trace = target.shortened(run.trace, run.z)
@@ -76,18 +84,18 @@ class Chart(NamedTuple):
             }
 
         def log_density(u: Array) -> Array:
-            return add_terms(target.summed(score, (evidence, u))).astype(u.dtype)
+            return add_terms(target.summed(score, (surrogate, u))).astype(u.dtype)
 
         return jax.value_and_grad(log_density)(u)
 
     @full_precision()
     def view(
-        self, target: Target, evidence: Evidences, other: Evidences, u: Array, gradient: Array
+        self, target: Target, surrogate: Surrogates, other: Surrogates, u: Array, gradient: Array
     ) -> View:
-        """`gradient` is that of `value_and_grad`, for the sightings."""
+        """`gradient` is that of `value_and_grad`, for the samples."""
         sites, gradients = target.packing.unpack(u), target.packing.unpack(gradient)
-        run, other = self._run(target, evidence, sites), self._given(other, sites)
-        families, sightings, moved = distributions_of(run.trace), {}, {}
+        run, other = self._run(target, surrogate, sites), self._given(other, sites)
+        families, samples, moved = distributions_of(run.trace), {}, {}
         log_dets = [*run.log_scales.values()]
         for name, placed in run.placed.items():
             map, (frame, noise, log_det) = self.maps[name], placed
@@ -96,15 +104,15 @@ class Chart(NamedTuple):
             )
             score = jax.grad(map.log_prob, 1)(families[name], self._turned(name, noise))
             slopes = (self._turned(name, x) for x in (gradients[name], score))
-            sightings[name] = map.sight(placed, evidence[name], *slopes)
+            samples[name] = map.sight(placed, surrogate[name], *slopes)
             moved[name] = self._turned(name, map.locate(frame, other[name], noise))
         position, log_det = target.packing.pack(run.z), add_terms(log_dets).astype(u.dtype)
         return View(
-            position, log_det, sightings, self._context(sites), target.packing.pack(sites | moved)
+            position, log_det, samples, self._context(sites), target.packing.pack(sites | moved)
         )
 
     @full_precision()
-    def impose(self, target: Target, evidence: Evidences, values: Sites, u: Array) -> Array:
+    def impose(self, target: Target, surrogate: Surrogates, values: Sites, u: Array) -> Array:
         """The point at which some sites have these values, and the rest are as free as in u."""
 
         def choose(request: Request) -> tuple[Array, tuple[Array, Array]]:
@@ -123,26 +131,28 @@ class Chart(NamedTuple):
             return map.value(d, frame, noise), (map.effect(frame, noise), u)
 
         sites, inside = target.packing.unpack(u), self._inside
-        evidence = self._given(evidence, sites)
-        told = {name: (x, evidence[name] if name in inside else None) for name, x in sites.items()}
+        surrogate = self._given(surrogate, sites)
+        told = {name: (x, surrogate[name] if name in inside else None) for name, x in sites.items()}
         found = aux_of(target.at(values).run_with(choose, told, values))
         z, point = ({name: pair[i] for name, pair in found.items()} for i in (0, 1))
         for name in self.by_hand:
             own, frame = self._frames(target, name, z)
             noise = (self._turned(name, z[name]) - own.loc) / own.scale
-            point[name] = self._turned(name, self.maps[name].locate(frame, evidence[name], noise))
+            point[name] = self._turned(name, self.maps[name].locate(frame, surrogate[name], noise))
         return target.packing.pack(point)
 
     @property
     def _inside(self) -> list[str]:
         return [name for name in self.maps if name not in self.by_hand]
 
-    def _run(self, target: Target, evidence: Evidences, u: Sites) -> _Run:
+    def _run(self, target: Target, surrogate: Surrogates, u: Sites) -> _Run:
         z, placed, log_scales, inside = dict(u), {}, {}, self._inside
-        evidence = self._given(evidence, u)
+        surrogate = self._given(surrogate, u)
         for name in self.by_hand:
             own, frame = self._frames(target, name, z)
-            placed[name] = self.maps[name].place(frame, evidence[name], self._turned(name, u[name]))
+            placed[name] = self.maps[name].place(
+                frame, surrogate[name], self._turned(name, u[name])
+            )
             z[name] = self._turned(name, own.loc + own.scale * placed[name].noise).astype(
                 u[name].dtype
             )
@@ -157,13 +167,13 @@ class Chart(NamedTuple):
             found = Placed(map.aligned(frame, noise), noise, log_det)
             return map.value(d, frame, noise), (found, map.effect(frame, noise))
 
-        trace = target.run_with(choose, z=z | {name: (evidence[name], u[name]) for name in inside})
+        trace = target.run_with(choose, z=z | {name: (surrogate[name], u[name]) for name in inside})
         aux = aux_of(trace)
         for name in inside:
             placed[name], z[name] = aux[name]
         return _Run(trace, z, placed, log_scales)
 
-    def _frames(self, target: Target, name: str, z: Sites) -> tuple[Frame, Frame]:
+    def _frames(self, target: Target, name: str, z: Sites) -> tuple[LocationScale, LocationScale]:
         assert self.graph is not None
         inputs = jax.tree.leaves((target.at({}), z))
         return self.by_hand[name].read(self.graph, inputs, z[name].shape)
@@ -174,6 +184,6 @@ class Chart(NamedTuple):
     def _context(self, u: Sites) -> Array:
         return jnp.concatenate([jnp.zeros(0), *(u[name].ravel() for name in self.context)])
 
-    def _given(self, evidence: Evidences, u: Sites) -> Evidences:
+    def _given(self, surrogate: Surrogates, u: Sites) -> Surrogates:
         context = self._context(u)
-        return {name: own.given(context) for name, own in evidence.items()}
+        return {name: own.given(context) for name, own in surrogate.items()}

@@ -7,12 +7,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxprob.distributions.frames import Frame
+from jaxprob.distributions.frames import LocationScale
 from jaxprob.distributions.location_scale import Form, form_of, frame_of, is_real
 from jaxprob.models.trace import distributions_of
-from jaxprob.targets.centring.by_hand import Recipe, Search
-from jaxprob.targets.centring.chart import Chart
-from jaxprob.targets.centring.maps import (
+from jaxprob.targets.passes.reparam.by_hand import Recipe, Search
+from jaxprob.targets.passes.reparam.maps import (
     LARGEST_CORRELATED,
     Angle,
     Basis,
@@ -20,6 +19,7 @@ from jaxprob.targets.centring.maps import (
     Elementwise,
     Walk,
 )
+from jaxprob.targets.passes.reparam.reparameterization import Reparameterization
 from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.graph import Graph, Value, shape_of
 
@@ -27,15 +27,15 @@ _MAPS = {"elementwise": Elementwise, "correlated": Correlated, "walk": Walk, "ro
 _LARGEST_BASIS = 64  # weights. Each gradient factors a matrix of this size
 _DISCRETE = object()  # a map that followed a summed site would be another for each outcome
 _DEEPEST = 32  # in a chain of sites. Each map waits for the last, so none can be taken together
-_MOST_CONTEXT = 16  # numbers, which the evidence of a basis follows
+_MOST_CONTEXT = 16  # numbers, which the surrogate of a basis follows
 
 
-def survey(target: Target, only: Collection[str] | None = None) -> Chart | None:
+def survey(target: Target, only: Collection[str] | None = None) -> Reparameterization | None:
     """None if nothing would move. `only` has the sites that moved in a saved run."""
     asked = {*target.effects, *target.angles} if only is None else {*only} & {*target.packing.names}
     maps: dict[str, Elementwise] = {name: Angle() for name in target.angles if name in asked}
     if not asked - maps.keys():
-        return Chart(maps) if maps else None
+        return Reparameterization(maps) if maps else None
     model = _Model(target.at({}), asked - maps.keys())
     depths: dict[object, int] = {}
     for name, form in model.forms.items():
@@ -56,12 +56,16 @@ def survey(target: Target, only: Collection[str] | None = None) -> Chart | None:
     for name, effect in (model.values | {n: r.effect for n, r in by_hand.items()}).items():
         if type(maps.get(name)) is Elementwise and model.is_basis(name, effect):
             maps[name] = Basis()
-    return Chart(maps, by_hand, model.graph, _context(target, maps.keys())) if maps else None
+    return (
+        Reparameterization(maps, by_hand, model.graph, _context(target, maps.keys()))
+        if maps
+        else None
+    )
 
 
 class _Site(NamedTuple):
     value: Array
-    frame: Frame
+    frame: LocationScale
     parameters: list[Array]
 
 

@@ -44,7 +44,7 @@ class _Step:
     outputs: list[_Value] = dataclasses.field(default_factory=list)
 
 
-def side_by_side(f: Callable[..., T]) -> Callable[..., T]:
+def vectorize_loops(f: Callable[..., T]) -> Callable[..., T]:
     def run(*args: Any) -> T:
         code, shapes = jax.make_jaxpr(lambda: f(*args), return_shape=True)()
         if any(map(touches_ref, code.eqns)):

@@ -1,6 +1,6 @@
 """Follow the variables through a model, and give each value an axis for each that it depends on.
 
-Operands share an axis where they have the same owners. Where they differ, each keeps its own, and
+Operands share an axis where they have the same ids. Where they differ, each keeps its own, and
 the result runs over both: that is how a row's class meets a shared regime, or a state the last one.
 """
 
@@ -13,10 +13,10 @@ import jax
 import numpy as np
 
 from jaxprob.core.arrays import AnyArray
-from jaxprob.models.summing import owners
-from jaxprob.models.summing.lookups import Lookup
-from jaxprob.models.summing.owners import Operand, Owners
-from jaxprob.models.summing.variables import (
+from jaxprob.models.enumeration import variable_ids
+from jaxprob.models.enumeration.lookups import Lookup
+from jaxprob.models.enumeration.variable_ids import Operand, VariableIds
+from jaxprob.models.enumeration.variables import (
     NOBODY,
     Conflict,
     Resolver,
@@ -35,7 +35,7 @@ Labels = tuple[int | None, ...]  # where each axis of outcomes goes. None is for
 
 class Axis(NamedTuple):
     num_outcomes: int
-    owners: np.ndarray
+    ids: np.ndarray
 
 
 class Alignment(NamedTuple):
@@ -57,10 +57,10 @@ class Obstacle(Exception):
 
 @dataclasses.dataclass
 class _Shared:
-    """An axis of a step, with its owners in each output."""
+    """An axis of a step, with its ids in each output."""
 
     num_outcomes: int
-    owners: list[Owners]
+    ids: list[VariableIds]
     operands: set[int]
 
 
@@ -90,9 +90,9 @@ class Axes:
         return self._axes.get(node, [])
 
     def blocks_in(self, node: Node) -> list[int]:
-        return self._blocks_among([axis.owners for axis in self.of(node)])
+        return self._blocks_among([axis.ids for axis in self.of(node)])
 
-    def _blocks_among(self, arrays: Sequence[Owners]) -> list[int]:
+    def _blocks_among(self, arrays: Sequence[VariableIds]) -> list[int]:
         found = (np.unique(self.variables.blocks_of(x)) for x in arrays if x is not None)
         return sorted({int(block) for blocks in found for block in blocks} - {NOBODY})
 
@@ -114,26 +114,26 @@ class Axes:
             raise Obstacle(self._blocks_among([np.array(conflict.args)]), step) from None
         counts, outputs = tuple(axis.num_outcomes for axis in shared), []
         for i, node in enumerate(step.outputs):
-            kept = {n: own for n, axis in enumerate(shared) if (own := axis.owners[i]) is not None}
+            kept = {n: own for n, axis in enumerate(shared) if (own := axis.ids[i]) is not None}
             self._axes[node] = [Axis(counts[n], own) for n, own in kept.items()]
             outputs.append(tuple(kept))
         self.alignments[step] = Alignment(counts, inputs, outputs)
         numbers = math.prod(counts) * max(math.prod(node.shape) for node in step.outputs)
         self.largest = max(self.largest, numbers)
         if is_too_large(counts, numbers):
-            everyone = [own for axis in shared for own in axis.owners]
+            everyone = [own for axis in shared for own in axis.ids]
             raise Obstacle(self._blocks_among(everyone), step, math.prod(counts))
 
-    def _move(self, step: Step, position: int, axis: Axis) -> list[Owners]:
+    def _move(self, step: Step, position: int, axis: Axis) -> list[VariableIds]:
         def constant(other: int) -> np.ndarray | None:
             node = step.inputs[other]
             return self.circuit.numbers(node) if node.is_constant else None
 
         if position == 0 and step.name in ("gather", "dynamic_slice"):
-            return [self._look_up(step, axis.owners) if 0 not in step.outputs[0].shape else None]
-        return owners.follow(Operand(step.equation, position, axis.owners, constant))
+            return [self._look_up(step, axis.ids) if 0 not in step.outputs[0].shape else None]
+        return variable_ids.follow(Operand(step.equation, position, axis.ids, constant))
 
-    def _look_up(self, step: Step, operand: np.ndarray) -> Owners:
+    def _look_up(self, step: Step, operand: np.ndarray) -> VariableIds:
         lookup, columns = Lookup.of(step.equation), _columns_of(step)
         discrete = [i for i in lookup.columns if self.of(columns[i].node)]
         operand = compact(lookup.anywhere_along(operand, discrete))
@@ -150,7 +150,7 @@ class Axes:
             starts = {i: c.starts(resolve.value_of(c.node)) for i, c in used.items()}
             return lookup.pick(resolve(operand), starts, resolve.xp).ravel()
 
-        # The same index into the same owners must give the same stand-ins.
+        # The same index into the same ids must give the same stand-ins.
         how = [window._replace(column=used.get(window.column)) for window in windows]  # type: ignore[arg-type]
         key = lookup.index_axes, *how, operand.tobytes()
         rows = {i: c.starts(np.broadcast_to(0, c.node.shape)) for i, c in used.items()}
@@ -187,12 +187,12 @@ def _columns_of(step: Step) -> list[_Column]:
 
 def _place(shared: list[_Shared], new: _Shared, reuses: bool) -> int | None:
     """The number of the axis that an operand's is to be. It joins one if it can."""
-    if all(own is None for own in new.owners):
+    if all(own is None for own in new.ids):
         return None
     free = [n for n, axis in enumerate(shared) if _may_join(axis, new)]
     alike = [n for n in free if _overlap(shared[n], new)]
     for n in (alike or (free if reuses else []))[:1]:
-        shared[n].owners = [*map(merge, shared[n].owners, new.owners)]
+        shared[n].ids = [*map(merge, shared[n].ids, new.ids)]
         shared[n].operands |= new.operands
         return n
     shared.append(new)
@@ -200,7 +200,7 @@ def _place(shared: list[_Shared], new: _Shared, reuses: bool) -> int | None:
 
 
 def _pairs(a: _Shared, b: _Shared) -> list[tuple[np.ndarray, np.ndarray]]:
-    pairs = zip(a.owners, b.owners, strict=True)
+    pairs = zip(a.ids, b.ids, strict=True)
     return [(x, y) for x, y in pairs if x is not None and y is not None]
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import AnyArray, Shape
-from jaxprob.models.summing import tables
-from jaxprob.models.summing.axes import Axes
-from jaxprob.models.summing.buckets import Reduce, joint, log_sum, peak
-from jaxprob.models.summing.order import Entry, Factor, Order, Removal, find_order
-from jaxprob.models.summing.variables import Resolver
+from jaxprob.models.enumeration import tables
+from jaxprob.models.enumeration.axes import Axes
+from jaxprob.models.enumeration.buckets import Reduce, joint, log_sum, peak
+from jaxprob.models.enumeration.order import Entry, Factor, Order, Removal, find_order
+from jaxprob.models.enumeration.variables import Resolver
 from jaxprob.random import variates
 
 
@@ -29,13 +29,13 @@ class Scheme(NamedTuple):
     @classmethod
     def of(cls, axes: Axes, whole: Collection[str] = ()) -> "Scheme":
         """The `whole` terms keep every element as a row."""
-        shapes, owners = {}, {}
+        shapes, ids = {}, {}
         for name, node in axes.circuit.outputs.items():
-            if own := [axis.owners for axis in axes.of(node)]:
+            if own := [axis.ids for axis in axes.of(node)]:
                 shape = np.broadcast_shapes(*(x.shape for x in own))
                 shapes[name] = node.shape if name in whole else shape
-                owners[name] = [np.broadcast_to(x, shapes[name]).ravel() for x in own]
-        return cls(axes, shapes, find_order(axes.variables, owners))
+                ids[name] = [np.broadcast_to(x, shapes[name]).ravel() for x in own]
+        return cls(axes, shapes, find_order(axes.variables, ids))
 
     @property
     def largest(self) -> int:
@@ -63,7 +63,7 @@ class Elimination:
     def terms(self) -> list[Array]:
         """Their sum is the log density. It is NaN if traced data breaks what the order assumes."""
         rest = [
-            tables.arrange(self._rows(factor), (None,) * len(factor.owners))[0]
+            tables.arrange(self._rows(factor), (None,) * len(factor.ids))[0]
             for factor in self._scheme.order.rest
         ]
         untouched = [x for name, x in self._terms.items() if name not in self._scheme.shapes]

@@ -16,12 +16,12 @@ from jaxprob.distributions.combinators.bounded import WithBounds
 from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.combinators.masked import Masked
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.models.enumeration.axes import WIDEST
+from jaxprob.models.enumeration.outcomes import Domain
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline, SiteInfo
 from jaxprob.models.protocol import Given, Request, Rule
 from jaxprob.models.rewriting.imputation import SUFFIX, Imputation, imputations
-from jaxprob.models.summing.axes import WIDEST
-from jaxprob.models.summing.outcomes import Domain
 from jaxprob.models.trace import Factor, Trace, distributions_of, kept_values
 from jaxprob.tracing.circuit import Circuit, Node
 

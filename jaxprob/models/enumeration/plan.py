@@ -11,17 +11,17 @@ from jax import Array
 
 from jaxprob import safe
 from jaxprob.core.arrays import PyTree
+from jaxprob.models.enumeration.axes import Axes, Obstacle
+from jaxprob.models.enumeration.buckets import largest, log_sum
+from jaxprob.models.enumeration.domains import Survey, at_gaps, held_to
+from jaxprob.models.enumeration.elimination import Elimination, Scheme
+from jaxprob.models.enumeration.outcomes import Block, Domain
+from jaxprob.models.enumeration.refusals import refusal
+from jaxprob.models.enumeration.search import Blocks, find_scheme
+from jaxprob.models.enumeration.variables import Variables
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
 from jaxprob.models.rewriting.imputation import SUFFIX
-from jaxprob.models.summing.axes import Axes, Obstacle
-from jaxprob.models.summing.buckets import largest, log_sum
-from jaxprob.models.summing.domains import Survey, at_gaps, held_to
-from jaxprob.models.summing.elimination import Elimination, Scheme
-from jaxprob.models.summing.outcomes import Block, Domain
-from jaxprob.models.summing.refusals import refusal
-from jaxprob.models.summing.search import Blocks, find_scheme
-from jaxprob.models.summing.variables import Variables
 from jaxprob.models.trace import add_terms
 from jaxprob.tracing.circuit import Circuit
 from jaxprob.tracing.jaxprs import is_ref
@@ -49,7 +49,7 @@ class Density(NamedTuple):
         return circuit
 
 
-class Summation(NamedTuple):
+class Enumeration(NamedTuple):
     """How the sites are cut into variables. It holds no data: each use traces the model."""
 
     blocks: Blocks
@@ -59,7 +59,7 @@ class Summation(NamedTuple):
     draws_at_once: int
 
     @classmethod
-    def of(cls, density: Density, outline: Outline) -> "Summation":
+    def of(cls, density: Density, outline: Outline) -> "Enumeration":
         """Or an error that says why there is none. The point has numbers, such as zeros."""
         domains, dependents = Survey.of(density.model, outline)
         empty = tuple(x for x in domains if 0 in x.shape)
@@ -104,7 +104,7 @@ class Summation(NamedTuple):
             lambda: Elimination(self._scheme(density, names)).given_the_rest(names)
         )()
 
-    def apart_from_shared(self, known: Collection[str]) -> "Summation":
+    def apart_from_shared(self, known: Collection[str]) -> "Enumeration":
         """Without the blocks that are a single variable, if their sites are known."""
 
         def is_kept(block: Block) -> bool:

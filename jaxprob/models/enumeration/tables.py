@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob.core.arrays import Shape
-from jaxprob.models.summing.axes import Alignment, Axes, Labels
-from jaxprob.models.summing.lookups import Lookup
-from jaxprob.models.summing.owners import ELEMENTWISE, REDUCTIONS
+from jaxprob.models.enumeration.axes import Alignment, Axes, Labels
+from jaxprob.models.enumeration.lookups import Lookup
+from jaxprob.models.enumeration.variable_ids import ELEMENTWISE, REDUCTIONS
 from jaxprob.tracing.circuit import Node, Step
 from jaxprob.tracing.jaxprs import bind
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from jaxprob.core.arrays import AnyArray
-from jaxprob.models.summing.variables import merge_along
+from jaxprob.models.enumeration.variables import merge_along
 from jaxprob.tracing.graph import shape_of
 
 
@@ -51,21 +51,21 @@ class Lookup(NamedTuple):
     def columns(self) -> list[int]:
         return [window.column for window in self.windows if window.column is not None]
 
-    def from_index(self, owners: np.ndarray) -> np.ndarray:
-        """The output's owners, from those of the index."""
-        return self._by_row(merge_along(owners, [-1])[..., 0] if owners.ndim else owners)
+    def from_index(self, ids: np.ndarray) -> np.ndarray:
+        """The output's ids, from those of the index."""
+        return self._by_row(merge_along(ids, [-1])[..., 0] if ids.ndim else ids)
 
-    def anywhere_along(self, owners: np.ndarray, columns: Collection[int]) -> np.ndarray:
-        """The operand's owners, if nothing is known of these starts."""
-        return merge_along(owners, [i for i, w in enumerate(self.windows) if w.column in columns])
+    def anywhere_along(self, ids: np.ndarray, columns: Collection[int]) -> np.ndarray:
+        """The operand's ids, if nothing is known of these starts."""
+        return merge_along(ids, [i for i, w in enumerate(self.windows) if w.column in columns])
 
-    def that_matter(self, owners: AnyArray) -> list[Window]:
-        return [window for window, n in zip(self.windows, owners.shape, strict=True) if n > 1]
+    def that_matter(self, ids: AnyArray) -> list[Window]:
+        return [window for window, n in zip(self.windows, ids.shape, strict=True) if n > 1]
 
-    def pick(self, owners: AnyArray, starts: Mapping[int, AnyArray], xp: ModuleType) -> AnyArray:
-        """The output's owners, from the operand's. `starts` has the columns that matter."""
+    def pick(self, ids: AnyArray, starts: Mapping[int, AnyArray], xp: ModuleType) -> AnyArray:
+        """The output's ids, from the operand's. `starts` has the columns that matter."""
         places = []
-        for length, size, column, output_axis in self.that_matter(owners):
+        for length, size, column, output_axis in self.that_matter(ids):
             place = np.arange(size, dtype=np.int32)
             place = place.reshape([size if i == output_axis else 1 for i in range(self.ndim)])
             if column is not None:  # beyond the ends, JAX reads at the end or reads nothing
@@ -73,8 +73,8 @@ class Lookup(NamedTuple):
                 place = place + self._by_row(start)
             places.append(place)
         if not places:
-            return owners.reshape((1,) * self.ndim)
-        return xp.asarray(owners.squeeze()[...])[tuple(places)]
+            return ids.reshape((1,) * self.ndim)
+        return xp.asarray(ids.squeeze()[...])[tuple(places)]
 
     def _by_row(self, x: AnyArray) -> AnyArray:
         sizes = dict(zip(self.index_axes, x.shape, strict=True))

@@ -1,10 +1,10 @@
 """From the sampler's coordinate u of one site to its noise, and back.
 
 An effect is loc + scale * noise. If the rest of the density were a Gaussian in the effect, its
-`Evidence`, then given loc and scale the noise would be Gaussian too, and u is that noise made
-standard. Without evidence u is the noise itself, the non-centred form. With much, it is the effect
-in units of its standard error, the centred form. Any evidence gives a change of variables, so a
-poor one costs time and never exactness.
+`GaussianSurrogate`, then given loc and scale the noise would be Gaussian too, and u is that noise
+made standard. Without one u is the noise itself, the non-centred form. With a precise one, it is
+the effect in units of its standard error, the centred form. Any surrogate gives a change of
+variables, so a poor one costs time and never exactness.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ from jax import Array
 from jaxprob.core.arrays import AnyArray, DType, Shape, to_device
 from jaxprob.core.precision import every_digit
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.distributions.frames import Frame
+from jaxprob.distributions.frames import LocationScale
 from jaxprob.distributions.location_scale import frame_of, noise_log_prob
 from jaxprob.distributions.multivariate.covariance import log_det_lower, solve_lower, times_vectors
 from jaxprob.special import triangular
@@ -27,7 +27,7 @@ LARGEST_CORRELATED = 256  # elements of an event. Each gradient factors a matrix
 _LARGEST_FULL = 8  # elements of a correlated effect, for which the precision is a whole matrix
 
 
-class Evidence(NamedTuple):
+class GaussianSurrogate(NamedTuple):
     """The gradient of the rest of the density is about slope - precision (effect - centre)."""
 
     centre: AnyArray
@@ -37,22 +37,22 @@ class Evidence(NamedTuple):
     coupling: AnyArray = None
     anchor: AnyArray = None  # their values, at which the slope holds
 
-    def given(self, context: Array) -> "Evidence":
+    def given(self, context: Array) -> "GaussianSurrogate":
         """At these values of those unknowns."""
         if self.coupling is None:
             return self
         change = (self.coupling * (context - self.anchor)).sum(-1).astype(self.slope.dtype)
-        return Evidence(self.centre, self.slope + change, self.precision)
+        return GaussianSurrogate(self.centre, self.slope + change, self.precision)
 
 
 class Placed(NamedTuple):
-    frame: Frame
+    frame: LocationScale
     noise: Array
     log_det: Array  # of the noise with respect to u, summed
 
 
-class Sighting(NamedTuple):
-    """What one draw says of the evidence."""
+class GradientSample(NamedTuple):
+    """What one draw says of the surrogate."""
 
     effect: AnyArray
     width: AnyArray  # how far the effect moves with u
@@ -62,74 +62,80 @@ class Sighting(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Elementwise:
-    def blank(self, shape: Shape, dtype: DType) -> Evidence:
+    def blank(self, shape: Shape, dtype: DType) -> GaussianSurrogate:
         """A unit precision keeps the first points near 0, where a model's own would be."""
-        return Evidence(np.zeros(shape, dtype), np.zeros(shape, dtype), np.ones(shape, dtype))
+        return GaussianSurrogate(
+            np.zeros(shape, dtype), np.zeros(shape, dtype), np.ones(shape, dtype)
+        )
 
-    def frame(self, d: Distribution) -> Frame:
+    def frame(self, d: Distribution) -> LocationScale:
         return frame_of(d)
 
-    def aligned(self, frame: Frame, noise: Array) -> Frame:
+    def aligned(self, frame: LocationScale, noise: Array) -> LocationScale:
         """Of the noise's rank, so that the steps of a `site.scan` stack on the same axis."""
-        return Frame(*(to_device(x, ndim=noise.ndim) for x in frame))
+        return LocationScale(*(to_device(x, ndim=noise.ndim) for x in frame))
 
-    def place(self, frame: Frame, evidence: Evidence, u: Array) -> Placed:
-        mean, spread = self._given(frame, evidence)
+    def place(self, frame: LocationScale, surrogate: GaussianSurrogate, u: Array) -> Placed:
+        mean, spread = self._given(frame, surrogate)
         return Placed(frame, mean + spread * u, jnp.log(spread).sum())
 
-    def locate(self, frame: Frame, evidence: Evidence, noise: Array) -> Array:
+    def locate(self, frame: LocationScale, surrogate: GaussianSurrogate, noise: Array) -> Array:
         """The inverse of `place`."""
-        mean, spread = self._given(frame, evidence)
+        mean, spread = self._given(frame, surrogate)
         return (noise - mean) / spread
 
-    def effect(self, frame: Frame, noise: Array) -> Array:
+    def effect(self, frame: LocationScale, noise: Array) -> Array:
         """On the model's unconstrained space."""
         return frame.loc + frame.scale * noise
 
-    def log_scale(self, frame: Frame, noise: Array) -> Array:
+    def log_scale(self, frame: LocationScale, noise: Array) -> Array:
         """The log determinant of the effect with respect to the noise."""
         return jnp.broadcast_to(jnp.log(jnp.abs(frame.scale)), noise.shape).sum()
 
-    def noise_of(self, frame: Frame, effect: Array) -> tuple[Frame, Array]:
+    def noise_of(self, frame: LocationScale, effect: Array) -> tuple[LocationScale, Array]:
         return frame, (effect - frame.loc) / frame.scale
 
-    def value(self, d: Distribution, frame: Frame, noise: Array) -> Array:
+    def value(self, d: Distribution, frame: LocationScale, noise: Array) -> Array:
         return d.support.bijector().forward(self.effect(frame, noise))
 
     def log_prob(self, d: Distribution, noise: Array) -> Array:
         return noise_log_prob(d, noise)
 
-    def sight(self, placed: Placed, evidence: Evidence, gradient: Array, score: Array) -> Sighting:
+    def sight(
+        self, placed: Placed, surrogate: GaussianSurrogate, gradient: Array, score: Array
+    ) -> GradientSample:
         """From the whole density's gradient in u, and that of the noise's own in the noise."""
-        _, spread = self._given(placed.frame, evidence)
+        _, spread = self._given(placed.frame, surrogate)
         effect = self.effect(placed.frame, placed.noise)
-        return Sighting(effect, placed.frame.scale * spread, gradient - spread * score, gradient)
+        return GradientSample(
+            effect, placed.frame.scale * spread, gradient - spread * score, gradient
+        )
 
-    def _given(self, frame: Frame, evidence: Evidence) -> tuple[Array, Array]:
-        """The noise's mean and standard deviation, given the evidence."""
-        variance = 1 / (1 + frame.scale**2 * evidence.precision)
-        pull = evidence.slope - evidence.precision * (frame.loc - evidence.centre)
+    def _given(self, frame: LocationScale, surrogate: GaussianSurrogate) -> tuple[Array, Array]:
+        """The noise's mean and standard deviation, given the surrogate."""
+        variance = 1 / (1 + frame.scale**2 * surrogate.precision)
+        pull = surrogate.slope - surrogate.precision * (frame.loc - surrogate.centre)
         return variance * frame.scale * pull, jnp.sqrt(variance)
 
 
 class Walk(Elementwise):
     """Each element's location is the one before it, along the last axis."""
 
-    def place(self, frame: Frame, evidence: Evidence, u: Array) -> Placed:
-        def step(last: Array, now: tuple[Array, Evidence, Array]) -> tuple[Array, Array]:
+    def place(self, frame: LocationScale, surrogate: GaussianSurrogate, u: Array) -> Placed:
+        def step(last: Array, now: tuple[Array, GaussianSurrogate, Array]) -> tuple[Array, Array]:
             scale, own, u = now
-            mean, spread = self._given(Frame(last, scale), own)
+            mean, spread = self._given(LocationScale(last, scale), own)
             return last + scale * (mean + spread * u), last
 
-        parts = jnp.broadcast_to(frame.scale, u.shape), evidence, u
+        parts = jnp.broadcast_to(frame.scale, u.shape), surrogate, u
         by_step = jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), parts)
         start = jnp.zeros(u.shape[:-1], jnp.result_type(frame.scale, u))
         loc = jnp.moveaxis(jax.lax.scan(step, start, by_step)[1], 0, -1)
-        return super().place(Frame(loc, frame.scale), evidence, u)
+        return super().place(LocationScale(loc, frame.scale), surrogate, u)
 
-    def noise_of(self, frame: Frame, effect: Array) -> tuple[Frame, Array]:
+    def noise_of(self, frame: LocationScale, effect: Array) -> tuple[LocationScale, Array]:
         loc = jnp.concatenate([jnp.zeros_like(effect[..., :1]), effect[..., :-1]], -1)
-        return super().noise_of(Frame(loc, frame.scale), effect)
+        return super().noise_of(LocationScale(loc, frame.scale), effect)
 
 
 class Correlated(Elementwise):
@@ -137,48 +143,50 @@ class Correlated(Elementwise):
 
     _largest_full: float = _LARGEST_FULL
 
-    def blank(self, shape: Shape, dtype: DType) -> Evidence:
-        evidence = super().blank(shape, dtype)
+    def blank(self, shape: Shape, dtype: DType) -> GaussianSurrogate:
+        surrogate = super().blank(shape, dtype)
         if shape[-1] > self._largest_full:
-            return evidence
+            return surrogate
         identity = np.eye(shape[-1], dtype=dtype)
-        return evidence._replace(precision=evidence.precision[..., None] * identity)
+        return surrogate._replace(precision=surrogate.precision[..., None] * identity)
 
-    def aligned(self, frame: Frame, noise: Array) -> Frame:
+    def aligned(self, frame: LocationScale, noise: Array) -> LocationScale:
         scale = to_device(frame.scale, ndim=noise.ndim + 1)
-        return Frame(to_device(frame.loc, ndim=noise.ndim), scale)
+        return LocationScale(to_device(frame.loc, ndim=noise.ndim), scale)
 
-    def place(self, frame: Frame, evidence: Evidence, u: Array) -> Placed:
-        root, pull = self._factor(frame, evidence)
+    def place(self, frame: LocationScale, surrogate: GaussianSurrogate, u: Array) -> Placed:
+        root, pull = self._factor(frame, surrogate)
         noise = _solve(root, _solve(root, pull) + u, transposed=True)
         return Placed(frame, noise, -jnp.broadcast_to(log_det_lower(root), u.shape[:-1]).sum())
 
-    def locate(self, frame: Frame, evidence: Evidence, noise: Array) -> Array:
-        root, pull = self._factor(frame, evidence)
+    def locate(self, frame: LocationScale, surrogate: GaussianSurrogate, noise: Array) -> Array:
+        root, pull = self._factor(frame, surrogate)
         return _times(root.mT, noise) - _solve(root, pull)
 
-    def effect(self, frame: Frame, noise: Array) -> Array:
+    def effect(self, frame: LocationScale, noise: Array) -> Array:
         return frame.loc + _times(frame.scale, noise)
 
-    def log_scale(self, frame: Frame, noise: Array) -> Array:
+    def log_scale(self, frame: LocationScale, noise: Array) -> Array:
         return jnp.broadcast_to(log_det_lower(frame.scale), noise.shape[:-1]).sum()
 
-    def noise_of(self, frame: Frame, effect: Array) -> tuple[Frame, Array]:
+    def noise_of(self, frame: LocationScale, effect: Array) -> tuple[LocationScale, Array]:
         return frame, solve_lower(frame.scale, effect - frame.loc)
 
-    def sight(self, placed: Placed, evidence: Evidence, gradient: Array, score: Array) -> Sighting:
-        root, _ = self._factor(placed.frame, evidence)
+    def sight(
+        self, placed: Placed, surrogate: GaussianSurrogate, gradient: Array, score: Array
+    ) -> GradientSample:
+        root, _ = self._factor(placed.frame, surrogate)
         rest = self._per_effect(placed.frame, _times(root, gradient) - score)
         effect = self.effect(placed.frame, placed.noise)
-        return Sighting(effect, jnp.ones_like(rest), rest, None)
+        return GradientSample(effect, jnp.ones_like(rest), rest, None)
 
-    def _per_effect(self, frame: Frame, gradient: Array) -> Array:
+    def _per_effect(self, frame: LocationScale, gradient: Array) -> Array:
         """From a gradient in the noise."""
         return _solve(frame.scale, gradient, transposed=True)
 
-    def _factor(self, frame: Frame, evidence: Evidence) -> tuple[Array, Array]:
-        """A root of the noise's precision, and the evidence's gradient in the noise at 0."""
-        lower, precision, offset = frame.scale, evidence.precision, frame.loc - evidence.centre
+    def _factor(self, frame: LocationScale, surrogate: GaussianSurrogate) -> tuple[Array, Array]:
+        """A root of the noise's precision, and the surrogate's gradient in the noise at 0."""
+        lower, precision, offset = frame.scale, surrogate.precision, frame.loc - surrogate.centre
         if precision.ndim > offset.ndim:
             pull, weighted = _times(precision, offset), _product(precision, lower)
         else:
@@ -187,7 +195,7 @@ class Correlated(Elementwise):
             shared = tuple(axis for axis, size in enumerate(batch) if size == 1)
             precision = precision.mean(shared, keepdims=True)
             pull, weighted = precision * offset, precision[..., None] * lower
-        return _root(_product(lower.mT, weighted)), _times(lower.mT, evidence.slope - pull)
+        return _root(_product(lower.mT, weighted)), _times(lower.mT, surrogate.slope - pull)
 
 
 class Basis(Correlated):
@@ -197,46 +205,48 @@ class Basis(Correlated):
     aligned, effect = Elementwise.aligned, Elementwise.effect
     log_scale, noise_of = Elementwise.log_scale, Elementwise.noise_of
 
-    def _per_effect(self, frame: Frame, gradient: Array) -> Array:
+    def _per_effect(self, frame: LocationScale, gradient: Array) -> Array:
         return gradient / frame.scale
 
-    def _factor(self, frame: Frame, evidence: Evidence) -> tuple[Array, Array]:
-        scale = jnp.broadcast_to(frame.scale, evidence.centre.shape)
-        pull = evidence.slope - _times(evidence.precision, frame.loc - evidence.centre)
-        return _root(scale[..., None] * evidence.precision * scale[..., None, :]), scale * pull
+    def _factor(self, frame: LocationScale, surrogate: GaussianSurrogate) -> tuple[Array, Array]:
+        scale = jnp.broadcast_to(frame.scale, surrogate.centre.shape)
+        pull = surrogate.slope - _times(surrogate.precision, frame.loc - surrogate.centre)
+        return _root(scale[..., None] * surrogate.precision * scale[..., None, :]), scale * pull
 
 
 class Angle(Elementwise):
-    """The circle is cut opposite the evidence's centre, and not at pi. The noise is the angle."""
+    """The circle is cut opposite the surrogate's centre, and not at pi. The noise is the angle."""
 
-    def frame(self, d: Distribution) -> Frame:
-        return Frame(jnp.zeros(()), jnp.ones(()))
+    def frame(self, d: Distribution) -> LocationScale:
+        return LocationScale(jnp.zeros(()), jnp.ones(()))
 
-    def place(self, frame: Frame, evidence: Evidence, u: Array) -> Placed:
-        angle = wrap(evidence.centre + np.pi * jnp.tanh(u / 2))
+    def place(self, frame: LocationScale, surrogate: GaussianSurrogate, u: Array) -> Placed:
+        angle = wrap(surrogate.centre + np.pi * jnp.tanh(u / 2))
         return Placed(frame, angle, _log_turn(u))
 
-    def locate(self, frame: Frame, evidence: Evidence, noise: Array) -> Array:
-        return self.effect(frame, wrap(noise - evidence.centre))
+    def locate(self, frame: LocationScale, surrogate: GaussianSurrogate, noise: Array) -> Array:
+        return self.effect(frame, wrap(noise - surrogate.centre))
 
-    def effect(self, frame: Frame, noise: Array) -> Array:
+    def effect(self, frame: LocationScale, noise: Array) -> Array:
         most = 1 - jnp.finfo(noise.dtype).eps
         return 2 * jnp.arctanh(jnp.clip(noise / np.pi, -most, most))
 
-    def log_scale(self, frame: Frame, noise: Array) -> Array:
+    def log_scale(self, frame: LocationScale, noise: Array) -> Array:
         return -_log_turn(self.effect(frame, noise))
 
-    def noise_of(self, frame: Frame, effect: Array) -> tuple[Frame, Array]:
+    def noise_of(self, frame: LocationScale, effect: Array) -> tuple[LocationScale, Array]:
         return frame, np.pi * jnp.tanh(effect / 2)
 
-    def value(self, d: Distribution, frame: Frame, noise: Array) -> Array:
+    def value(self, d: Distribution, frame: LocationScale, noise: Array) -> Array:
         return noise
 
     def log_prob(self, d: Distribution, noise: Array) -> Array:
         return d.log_prob(noise).sum()
 
-    def sight(self, placed: Placed, evidence: Evidence, gradient: Array, score: Array) -> Sighting:
-        return Sighting(placed.noise, jnp.ones_like(gradient), gradient, gradient)
+    def sight(
+        self, placed: Placed, surrogate: GaussianSurrogate, gradient: Array, score: Array
+    ) -> GradientSample:
+        return GradientSample(placed.noise, jnp.ones_like(gradient), gradient, gradient)
 
 
 def wrap(angle: AnyArray) -> AnyArray:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from jaxprob.core.display import listing
 from jaxprob.debug._labels import line_of
-from jaxprob.models.summing.axes import LARGEST, WIDEST, Axes, Obstacle
-from jaxprob.models.summing.outcomes import MOST_JOINT, Block
+from jaxprob.models.enumeration.axes import LARGEST, WIDEST, Axes, Obstacle
+from jaxprob.models.enumeration.outcomes import MOST_JOINT, Block
 from jaxprob.tracing.circuit import Circuit, Step
 
 
@@ -34,7 +34,7 @@ def _where_they_meet(axes: Axes, blocks: Sequence[int]) -> Step | None:
     plates = {n for n in blocks if axes.variables.blocks[n].size > 1} or {*blocks}
     for step in axes.alignments:
         for node in step.outputs:
-            found = (axes.variables.blocks_of(axis.owners) for axis in axes.of(node))
+            found = (axes.variables.blocks_of(axis.ids) for axis in axes.of(node))
             if sum(not plates.isdisjoint(own.flat) for own in found) > 1:
                 return step
     return None

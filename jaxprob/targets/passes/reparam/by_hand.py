@@ -11,8 +11,8 @@ from jax import Array
 from jax.extend.core import JaxprEqn
 
 from jaxprob.core.arrays import Shape
-from jaxprob.distributions.frames import Frame
-from jaxprob.targets.centring.maps import LARGEST_CORRELATED
+from jaxprob.distributions.frames import LocationScale
+from jaxprob.targets.passes.reparam.maps import LARGEST_CORRELATED
 from jaxprob.tracing.graph import Graph, Value, primitives_in, shape_of
 
 _COPIES = "convert_element_type", "copy"
@@ -30,17 +30,21 @@ class Recipe(NamedTuple):
     matrix_axis: int | None = None  # if the scale is a matrix, that of its axes which meets z
     z_axis: int = -1  # and that of z which meets it
 
-    def read(self, graph: Graph, inputs: Sequence[Array], shape: Shape) -> tuple[Frame, Frame]:
+    def read(
+        self, graph: Graph, inputs: Sequence[Array], shape: Shape
+    ) -> tuple[LocationScale, LocationScale]:
         """The frames of z and of the effect, for the noise in `turned(z)`."""
         parts = [*self.prior, self.scale, *([] if self.loc is None else [self.loc])]
         # The model may discard an element that is not finite, such as one of a missing row.
         found = (jnp.where(jnp.isfinite(x), x, 0) for x in graph.evaluate(parts, inputs))
         own_loc, own_scale, scale, *added = found
-        own = Frame(*(self.turned(jnp.broadcast_to(x, shape)) for x in (own_loc, own_scale)))
+        own = LocationScale(
+            *(self.turned(jnp.broadcast_to(x, shape)) for x in (own_loc, own_scale))
+        )
         if self.matrix_axis is None:
-            return own, Frame(sum(added, scale * own_loc), scale * own_scale)
+            return own, LocationScale(sum(added, scale * own_loc), scale * own_scale)
         lower = jnp.tril(scale.swapaxes(self.matrix_axis, -1))
-        return own, Frame(sum(added, own.loc @ lower.T), lower * own.scale[..., None, :])
+        return own, LocationScale(sum(added, own.loc @ lower.T), lower * own.scale[..., None, :])
 
     def turned(self, z: Array) -> Array:
         """With the axis that meets the matrix last. It is its own inverse."""

@@ -1,0 +1,1 @@
+"""Rewrites of a density. `targets.prepare` lists them in their order."""
