@@ -1,10 +1,14 @@
 """The public interface as lines of text. `python -m tests.promises.interface` prints today's.
 
-At a release, its output replaces `released/interface.txt`.
+It prints what the manual shows: every exported name, and the members that a page or a docstring
+mentions. At a release, its output replaces `released/interface.txt`.
 """
 
 import dataclasses
 import inspect
+import pathlib
+import pkgutil
+import re
 from typing import get_type_hints
 
 import jaxprob as jp
@@ -81,6 +85,27 @@ def breaks(released, current):
             yield f"{name} has a new argument with no default: {new}"
 
 
+def shown(root):
+    """The part of the interface that users can read of. An inherited member counts once."""
+    pages = [root / "README.md", *root.glob("docs/*.md")]
+    manual = " ".join(page.read_text("utf-8") for page in pages if page.stem != "architecture")
+    mentioned, everything = set(re.findall(r"[.`](\w+)", manual)) | {"__call__"}, interface()
+    for name, arguments in everything.items():
+        owner, _, member = name.rpartition(".")
+        value = pkgutil.resolve_name("jaxprob" + owner[2:]) if owner.startswith("jp") else None
+        if not inspect.ismodule(value):
+            bases = (jp.Distribution, jp.bijectors.Bijector, jp.constraints.Constraint)
+            if any(value is not base and is_inherited(value, base, member) for base in bases):
+                continue
+            if member not in mentioned and f"{member}:" not in (inspect.getdoc(value) or ""):
+                continue
+        yield name, arguments
+
+
+def is_inherited(cls, base, member):
+    return cls is not None and issubclass(cls, base) and hasattr(base, member)
+
+
 if __name__ == "__main__":
-    for name, arguments in interface().items():
+    for name, arguments in shown(pathlib.Path.cwd()):
         print(name, *arguments)

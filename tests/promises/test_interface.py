@@ -12,7 +12,7 @@ RELEASED = {name: arguments for name, *arguments in map(str.split, LINES)}
 
 
 def test_no_released_name_or_argument_has_gone_or_changed():
-    assert len(RELEASED) > 2000
+    assert len(RELEASED) > 400
     assert list(breaks(RELEASED, interface())) == []
 
 
