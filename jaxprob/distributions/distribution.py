@@ -1,7 +1,5 @@
 """The base class of distributions."""
 
-import dataclasses
-import inspect
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -53,8 +51,7 @@ class Distribution(Parametrised):
     __iter__: ClassVar[None] = None
 
     def __init_subclass__(cls, guarded: bool = True) -> None:
-        for name in guards.MAY_BE_OTHER & inspect.get_annotations(cls).keys() - vars(cls).keys():
-            setattr(cls, name, dataclasses.field())  # whose default is not the method
+        guards.require_free_names(cls)
         super().__init_subclass__()
         if guarded:
             guards.install(cls)

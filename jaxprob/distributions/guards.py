@@ -31,15 +31,18 @@ from jaxprob.distributions.edges import Formula
 if TYPE_CHECKING:
     from jaxprob.distributions.distribution import Distribution
 
-# A released program's own family may use these names for a field, or anything else.
-MAY_BE_OTHER = frozenset({"median", "stddev"})
+
+def require_free_names(family: type) -> None:
+    if taken := sorted(inspect.get_annotations(family).keys() & _GUARDS.keys()):
+        raise TypeError(
+            f"{family.__name__} has a field {taken[0]!r}, which would hide the method of that name"
+            " that every distribution has. Give the field another name."
+        )
 
 
 def install(family: type) -> None:
     """Wrap each method of `family` that is still a bare formula, its mixins' included."""
     for name, guard in _GUARDS.items():
-        if name in MAY_BE_OTHER and not _is_statistic(getattr(family, name, None)):
-            continue
         formula = getattr(family, name)
         if "_guards" not in vars(formula):
             method = functools.wraps(formula)(lenient_inside(guard(formula)))
@@ -47,10 +50,6 @@ def install(family: type) -> None:
             setattr(family, name, method)
     if isinstance(support := vars(family).get("support"), property) and support.fget is not None:
         setattr(family, "support", support.getter(lenient(support.fget)))  # noqa: B010
-
-
-def _is_statistic(member: object) -> bool:
-    return inspect.isfunction(member) and len(inspect.signature(member).parameters) == 1
 
 
 def _of_points(evaluate: Callable[..., Array], *extra: Any) -> Callable[[Formula], Formula]:

@@ -31,9 +31,8 @@ def test_median():
         jp.Dirichlet([1, 2]).median()
 
 
-def test_a_family_may_call_its_fields_median_and_stddev():
-    class Own(jp.Distribution):
-        median: jax.Array
-        stddev: jax.Array = jp.parameter(jp.constraints.positive, default=2.0)
+def test_a_field_may_not_hide_a_method():
+    with pytest.raises(TypeError, match="Own has a field 'median'"):
 
-    assert (Own(1.0).median, Own(1.0).stddev) == (1, 2)
+        class Own(jp.Distribution):
+            median: jax.Array
