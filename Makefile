@@ -4,16 +4,21 @@ BIN := $(VENV)/bin
 # Work stealing keeps a module, and so the programs that its tests share, in one worker.
 PYTEST := $(BIN)/python -m pytest -q --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
-.PHONY: demo test quick lint notebooks docs package bench
+.PHONY: demo test test-all durations lint notebooks docs package bench
 
 demo: $(VENV)/.installed-core
 	$(BIN)/python examples/eight_schools.py
 
 test: $(VENV)/.installed-test
-	$(PYTEST)
+	$(PYTEST) -m "not manual" --quick
 
-quick: $(VENV)/.installed-test
-	$(PYTEST) --quick tests
+test-all: $(VENV)/.installed-test
+	$(PYTEST) -m "not manual"
+
+# Records how long each test takes with an empty cache, by which `make test` chooses.
+durations: $(VENV)/.installed-test
+	cache=$$(mktemp -d) && trap 'rm -r "$$cache"' EXIT && \
+		JAX_COMPILATION_CACHE_DIR="$$cache" $(PYTEST) -m "not manual" --record-durations
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -25,6 +30,7 @@ notebooks: $(VENV)/.installed-notebooks
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/jupyter execute --timeout=300 notebooks/*.ipynb
 
 docs: $(VENV)/.installed-docs
+	$(PYTEST) tests/test_docs.py -m manual
 	$(BIN)/python docs/reference.py build/reference
 
 package: $(VENV)/.installed-docs

@@ -6,6 +6,7 @@ Nearly all of the tests' time is tracing and compiling, and these settings short
 import gc
 import os
 import pathlib
+import tempfile
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from hypothesis import settings
 
 import jaxprob as jp
 
-CACHE = pathlib.Path(__file__).parent / ".cache"
+ROOT = pathlib.Path(__file__).parent
 MEMORY_MAPS = pathlib.Path("/proc/self/maps")
 MOST_MEMORY_MAPS = 20_000  # Linux allows 65,530, and a large module adds tens of thousands
 
@@ -28,9 +29,21 @@ def compile_quickly():
     os.environ.setdefault("XLA_FLAGS", " ".join(flags))  # read when the first array is made
 
 
+def shared_cache():
+    """Outside the checkout, so that clones and runs of CI share it."""
+    home = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    folder = home / "jaxprob-tests" / f"jax-{jax.__version__}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return tempfile.mkdtemp(prefix="jaxprob-tests-")
+    return str(folder)
+
+
 def keep_programs_on_disk():
     """For the other workers, for child processes and for the next run."""
-    folder = os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{CACHE}/jax-{jax.__version__}")
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR") or shared_cache()
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     # This process's JAX has read the environment already.
     jax.config.update("jax_compilation_cache_dir", folder)
@@ -39,7 +52,8 @@ def keep_programs_on_disk():
 
 def keep_workers_apart():
     """ArviZ 0.23 stamps a file on import, which fails if two processes do so at once."""
-    os.environ["XDG_CACHE_HOME"] = str(CACHE / os.environ.get("PYTEST_XDIST_WORKER", "main"))
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
+    os.environ["XDG_CACHE_HOME"] = str(ROOT / ".cache" / worker)
 
 
 compile_quickly()
@@ -49,10 +63,6 @@ gc.set_threshold(100_000)  # tracing makes millions of objects, and few cycles
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=30)
 settings.load_profile("seeded")
-
-
-def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="one case of each test that is not slow")
 
 
 @pytest.fixture(autouse=True, scope="session")

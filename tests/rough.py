@@ -1,11 +1,7 @@
 """Shared by the tests of mistakes and awkward input.
 
-An error is matched only on the name of the site or argument at fault, never on its wording. Where
-the rules allow either an answer or a refusal, both pass, and a wrong answer does not.
+An error is matched only on the name of the site or argument at fault, never on its wording.
 """
-
-import contextlib
-import re
 
 import jax
 import jax.numpy as jnp
@@ -34,16 +30,6 @@ def assert_close(actual, expected, tol=1e-4):
 def refused(name):
     """The block must raise an error that names `name`."""
     return pytest.raises((ValueError, TypeError), match=rf"\b{name}\b")
-
-
-@contextlib.contextmanager
-def right_or_refused(*names):
-    """The block must pass its assertions, or raise an error that names one of `names`."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        if not any(re.search(rf"\b{name}\b", str(error)) for name in names):
-            raise
 
 
 @jp.model

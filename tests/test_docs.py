@@ -1,8 +1,12 @@
-"""The demo and every Python example in the manual run."""
+"""The demo and every Python example in the manual run.
+
+An example that is meant to warn says so, in a comment that starts with "# warns".
+"""
 
 import pathlib
 import re
 import runpy
+import warnings
 
 import pytest
 
@@ -14,12 +18,17 @@ PAGES = [
 ]
 
 
+@pytest.mark.manual
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_examples_run_in_order(page):
+def test_a_pages_examples_run_in_order_and_warn_only_where_they_say_so(page):
     names = {"__name__": page.stem}
     for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
-        exec(compile(block, page.name, "exec"), names)
-    assert "jp" in names
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            exec(compile(block, page.name, "exec"), names)
+        # Those of other libraries' insides are not the page's to mend.
+        own = [str(w.message) for w in caught if "site-packages" not in w.filename]
+        assert bool(own) == ("# warns" in block), (own, block)
 
 
 def test_the_demo_prints_the_posterior(capsys):

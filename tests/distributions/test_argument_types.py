@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import jaxprob as jp
 from tests.helpers import KEY
-from tests.rough import assert_close, cases, refused, right_or_refused
+from tests.rough import assert_close, cases, refused
 
 
 @pytest.mark.parametrize(
@@ -111,5 +111,4 @@ def test_something_else_in_place_of_the_key_is_refused(not_a_key):
 
 
 def test_an_int_in_place_of_a_shape():
-    with right_or_refused("shape"):
-        assert jp.Normal(jnp.zeros(2), 1.0).sample(KEY, 5).shape == (5, 2)
+    assert jp.Normal(jnp.zeros(2), 1.0).sample(KEY, 5).shape == (5, 2)

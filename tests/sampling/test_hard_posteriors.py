@@ -1,20 +1,14 @@
 """On a hard posterior the sampler is right, or says that it is not. All in float32."""
 
-import contextlib
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import jaxprob as jp
 from tests.helpers import KEY, compilations
-from tests.rough import (
-    AGE,
-    HEIGHT,
-    growth,
-    right_or_refused,
-)
+from tests.rough import AGE, HEIGHT, growth, refused
 
 
 def run_nuts(target, **options):
@@ -31,15 +25,27 @@ def test_a_discrete_unknown_is_not_treated_as_continuous():
         animals = site("animals", jp.Poisson(3.0))
         site("weight", jp.Normal(animals, 1.0))
 
-    with right_or_refused("animals"):
-        draws = run_nuts(jp.condition(herd(), weight=2.0)).draws["animals"]
-        assert np.all(draws == np.round(draws)) and abs(np.mean(draws) - 2.16) < 0.2
+    with refused("animals"):
+        run_nuts(jp.condition(herd(), weight=2.0))
+
+
+def test_a_discrete_unknown_with_a_bound_is_summed_out():
+    @jp.model
+    def herd(site):
+        animals = site("animals", jp.Truncated(jp.Poisson(3.0), high=20))
+        site("weight", jp.Normal(animals, 1.0))
+
+    counts = np.arange(21)
+    weights = stats.poisson.pmf(counts, 3) * stats.norm.pdf(2.0, counts)
+    draws = run_nuts(jp.condition(herd(), weight=2.0)).draws["animals"]
+    assert np.all(draws == np.round(draws))
+    assert abs(np.mean(draws) - np.average(counts, weights=weights)) < 0.1
 
 
 def test_a_model_with_no_unknowns():
     posterior = jp.condition(growth(AGE), slope=0.3, height=HEIGHT)
-    with right_or_refused("growth", "slope", "height", "posterior", "target"):
-        assert not run_nuts(posterior).draws
+    with pytest.raises(ValueError, match=r"no unknowns.*slope.*height"):
+        run_nuts(posterior)
 
 
 def assert_near(draws, mean, sd):
@@ -69,8 +75,8 @@ def test_centred_funnel():
         site("x", jp.Normal(0.0, jnp.exp(neck / 2)), shape=(9,))
 
     run = run_nuts(funnel())
-    assert_right_or_warned(run, "neck", 0.0, 3.0)
-    assert run.warnings or np.mean(run.draws["neck"] < -5) > 0.01  # the true share is 0.048
+    assert_near(run.draws["neck"], 0.0, 3.0)
+    assert np.mean(run.draws["neck"] < -5) > 0.01  # the true share is 0.048
 
 
 @pytest.mark.parametrize("flaw", ["only_the_sum_is_known", "never_used", "separation"])
@@ -85,20 +91,18 @@ def test_improper_posterior(flaw):
         else:
             site("y", jp.Bernoulli(logits=first + second * AGE))
 
-    with right_or_refused("first", "second"):
-        posterior = jp.condition(improper(), y=np.float32(AGE > 0))
-        assert run_nuts(posterior, max_tree_depth=8).warnings
+    assert run_nuts(jp.condition(improper(), y=np.float32(AGE > 0)), max_tree_depth=8).warnings
 
 
-@pytest.mark.parametrize("start", [1.0, -1.0], ids=["start_outside_it", "start_inside_it"])
-def test_density_that_is_nan_in_a_region(start):
+def test_density_that_is_nan_in_a_region():
     def log_density(values):  # Gamma(2, 1), with its constraint forgotten
         return jnp.log(values["wait"]) - values["wait"]
 
-    with right_or_refused("init", "wait") if start < 0 else contextlib.nullcontext():
-        run = run_nuts(log_density, init={"wait": jnp.float32(start)})
-        assert_right_or_warned(run, "wait", 2.0, np.sqrt(2))
-        assert start < 0 or np.all(run.draws["wait"] > 0)
+    run = run_nuts(log_density, init={"wait": jnp.float32(1)})
+    assert_right_or_warned(run, "wait", 2.0, np.sqrt(2))
+    assert np.all(run.draws["wait"] > 0)
+    with refused("init"):
+        run_nuts(log_density, init={"wait": jnp.float32(-1)})
 
 
 @pytest.mark.parametrize("factor", [-1.0, 0.5], ids=["wrong_sign", "half_the_size"])
