@@ -34,7 +34,7 @@ def listing(names: Iterable[str]) -> str:
 
 def brief(value: Any) -> str:
     """`repr`, with a small array as its numbers, and any other as its dtype and shape."""
-    if type(value) is dict:
+    if isinstance(value, dict) and not isinstance(value, Tabular):
         return "{" + ", ".join(f"{key!r}: {brief(item)}" for key, item in value.items()) + "}"
     if type(value) in (list, tuple):
         items = ", ".join(map(brief, value))

@@ -23,13 +23,14 @@ _PLACES = {
     "mcmc._metric": {"Stretch": "mcmc._metric:LowRank"},
     "mcmc._run": {"Run": "sampling.run:Run"},
     "mcmc._step_size": {"Tuner": "sampling.adaptation.step_size:StepSizeState"},
-    "mcmc._summary": {"Summary": "sampling.reports.summary:Summary"},
+    "mcmc._summary": {"Summary": "results.summary:Summary"},
     "models.legend": {"Legend": "models.axis_labels:AxisLabels"},
     "models.summing": {},
     "models.summing.outcomes": {
         name: f"models.enumeration.outcomes:{name}" for name in ("Block", "Cut", "Domain")
     },
     "models.summing.summation": {"Summation": "models.enumeration.plan:Enumeration"},
+    "sampling.reports.summary": {"Summary": "results.summary:Summary"},
     "models.packing": {"Packing": "targets.packing:Packing"},
     "models.potential": {"Potential": "targets.potential:Potential"},
     "models.targets": {

@@ -1,7 +1,8 @@
 """A guide that stands in for a posterior, as a distribution over the posterior's own values."""
 
-from typing import Any
+from typing import Any, Self
 
+import jax
 from jax import Array
 
 from jaxprob.constraints import real
@@ -16,11 +17,15 @@ from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.multivariate.low_rank_normal import LowRankMultivariateNormal
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.fitting.guides import Guide, guide_of
+from jaxprob.models.memory import Memory
+from jaxprob.results.posterior import Posterior, Result
 from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import call_traced
 
+_NUM_DRAWS = 4000  # with which it answers questions
 
-class Approximation(Judged[PyTree], Distribution, guarded=False):
+
+class Approximation(Result, Judged[PyTree], Distribution, guarded=False):
     """What `jp.laplace` and `jp.vi` return: a distribution over the target's values.
 
     Attributes:
@@ -32,10 +37,14 @@ class Approximation(Judged[PyTree], Distribution, guarded=False):
     guide: Any
     converged: Array
     _target: Target
+    _memory: Memory
 
     _is_over_arrays = False
 
-    __setstate__ = moved.restore
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A released pickle has only the labels that its target holds."""
+        moved.restore(self, fields)
+        vars(self).setdefault("_memory", Memory(self._target.legend))
 
     @property
     def batch_shape(self) -> Shape:
@@ -71,7 +80,8 @@ class Approximation(Judged[PyTree], Distribution, guarded=False):
     def sample_and_log_prob(self, key: Any, shape: Any = ()) -> tuple[Any, Array]:
         key, shape = as_key(key), as_shape(shape)
         self._require_single()
-        return call_traced(lambda guide, key: guide.draw(key, shape), self._guide, key)
+        values, log_prob = call_traced(lambda guide, key: guide.draw(key, shape), self._guide, key)
+        return self._memory.attached_to(values), log_prob
 
     @apart_from_the_current_mesh()
     def log_prob(self, x: Any) -> Array:
@@ -105,6 +115,14 @@ class Approximation(Judged[PyTree], Distribution, guarded=False):
     def _brief(self) -> str:
         about = f"{self._target.title}, converged={brief(self.converged)}"
         return f"<{type(self).__name__} of {about}>"
+
+    def _posterior(self) -> Posterior:
+        """The key is fixed, so that a summary, a prediction and ArviZ all see the same draws."""
+        draws = self.sample(jax.random.key(0), (1, _NUM_DRAWS))
+        return Posterior(draws, self._memory, self._target, self._target.angles)
+
+    def _fitted_to(self, target: Target) -> Self:
+        return self._with(_target=target, _memory=Memory.of(target.model, target.outline()))
 
     def _as_init(self, key: Array, num_chains: int) -> Any:
         if self._target.naming.is_for_function:  # whose init gives the shapes of one value

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.core import moved
 from jaxprob.core.arrays import is_traced
 from jaxprob.core.display import listing
 from jaxprob.core.inputs import as_count, as_key
@@ -25,20 +24,23 @@ from jaxprob.fitting.minimizing.landscape import Landscape
 from jaxprob.fitting.minimizing.minimize import Minimum, best_of
 from jaxprob.fitting.minimizing.optimizers import check_optimizer
 from jaxprob.fitting.minimizing.verdict import Maximised, problems_of
+from jaxprob.models.memory import Memory
+from jaxprob.models.prediction.fitted import Fitted
+from jaxprob.results.posterior import Posterior, Remembered, Result, if_picklable
 from jaxprob.special import triangular
 from jaxprob.targets.blame import no_start_error
 from jaxprob.targets.starts import Starts, choose
 from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.staging import call_traced
 
-T = TypeVar("T")
+T = TypeVar("T", "Mode", "LaplaceApproximation")
 
 _CHECKS = 1000  # draws, by which a Laplace approximation is judged
 # No posterior is quite Gaussian, so these are far looser than what is asked of `jp.vi`.
 _LARGEST_EVIDENCE_ERROR, _LEAST_EFFECTIVE, _LARGEST_SHIFT = 0.5, 0.05, 1.0
 
 
-class Mode(Maximised, Pytree):
+class Mode(Result, Maximised, Pytree):
     """What `jp.optimize` returns.
 
     Attributes:
@@ -51,11 +53,35 @@ class Mode(Maximised, Pytree):
     log_density: Array
     converged: Array
     _minimum: Minimum
+    _memory: Memory = Memory()
+    _target: Target | None = None
 
     _goal = "density"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_target": if_picklable(self._target)}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A released pickle has no labels and no target."""
+        vars(self).update({"_memory": Memory(), "_target": None} | fields)
+
+    def _fitted_to(self, target: Target) -> "Mode":
+        memory = Memory.of(target.model, target.outline())
+        # vmap would copy the target's data for each mode, and its function may hold tracers.
+        return self._with(_memory=memory, _target=None if is_traced(self) else target)
+
+    def _posterior(self) -> Posterior:
+        draws = jax.tree.map(lambda x: np.asarray(x)[None, None], self.values)
+        return Posterior(draws, self._memory, self._target)
+
+    def _as_fitted(self) -> Fitted:
+        return Posterior(self.values, self._memory, self._target).as_fitted()
+
     def _as_init(self, key: Array, num_chains: int) -> Any:
         return self.values
+
+
+Mode.values = Remembered("values")
 
 
 class _Misfit(NamedTuple):
@@ -82,7 +108,7 @@ class LaplaceApproximation(Approximation, guarded=False):
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A released pickle was not judged by importance sampling."""
-        moved.restore(self, {"_misfit": None} | fields)
+        super().__setstate__({"_misfit": None} | fields)
 
     def _findings(self) -> _Findings:
         return _Findings(self._minimum, self._flat, self._misfit)
@@ -218,7 +244,7 @@ class _Search(NamedTuple):
             minimum = best_of(Landscape(loss, target, chosen), chosen, self.optimizer, max_steps)
         if not is_traced(minimum) and not minimum.loss < np.inf:
             raise no_start_error(target, jax.device_get(tried), bool(starts.given))
-        return call_traced(conclude, target, minimum, key)
+        return call_traced(conclude, target, minimum, key)._fitted_to(target)
 
 
 def _report_mode(target: Target, minimum: Minimum, _key: Array) -> Mode:
@@ -241,7 +267,9 @@ def _fit_gaussian(target: Target, minimum: Minimum, key: Array) -> LaplaceApprox
     converged = minimum.converged & ~is_flat.any()
     log_evidence = -minimum.loss - gaussian.log_prob(mode)
     misfit = _measure_misfit(target, gaussian, log_evidence, jax.random.fold_in(key, _CHECKS))
-    return LaplaceApproximation(gaussian, converged, target, log_evidence, minimum, flat, misfit)
+    return LaplaceApproximation(
+        gaussian, converged, target, Memory(), log_evidence, minimum, flat, misfit
+    )
 
 
 def _measure_misfit(

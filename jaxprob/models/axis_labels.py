@@ -32,10 +32,10 @@ class AxisLabels(NamedTuple):
         dims = tuple((name, info.dims) for name, info in outline.sites.items() if any(info.dims))
         return cls(dims, tuple(coords.items()))
 
-    def with_categories(self, model: Model) -> "AxisLabels":
+    def with_categories(self, model: Model, outline: Outline) -> "AxisLabels":
         if not model.arguments.categories:
             return self
-        return self._replace(categories=tuple(categories_read_by(model, model._outline()).items()))
+        return self._replace(categories=tuple(categories_read_by(model, outline).items()))
 
     def labels_of(self, site: str, shape: Shape) -> list[Labels | None]:
         """For each axis of an array of this site, its labels if it has any."""

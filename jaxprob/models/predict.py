@@ -49,7 +49,7 @@ def predict(
     """
     require_model(model, "The first argument of predict")
     fitted, options = Fitted.of(draws), Options(*map(as_names, (resample, keep, extend)))
-    return _forward(Match.of(model, fitted.legend), as_key(key), fitted, options)
+    return _forward(Match.of(model, fitted.memory.labels), as_key(key), fitted, options)
 
 
 @lenient
@@ -69,7 +69,9 @@ def prior_predictive(model: Model, key: Any, shape: Any = ()) -> dict[str, Array
     """
     require_model(model, "The first argument of prior_predictive")
     nothing, options = Fitted({}), Options(resample=(), keep=(), extend=())
-    return _forward(Match.of(model, nothing.legend), as_key(key), nothing, options, as_shape(shape))
+    return _forward(
+        Match.of(model, nothing.memory.labels), as_key(key), nothing, options, as_shape(shape)
+    )
 
 
 def _forward(

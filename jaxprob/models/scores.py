@@ -49,7 +49,7 @@ def log_likelihood(model: Model, draws: Any) -> dict[str, Array]:
             f"The {model._title} has no observed site. Give it data with jp.condition."
         )
     fitted = Fitted.of(draws)
-    match = Match.of(model, fitted.legend, only_with_rows=True)
+    match = Match.of(model, fitted.memory.labels, only_with_rows=True)
     model, outline = match.model, match.outline
     flow = model._check_data(outline, match.counts_to_check())
     warn_of_rescaled_columns(flow, model.observed, fitted.model)
@@ -80,7 +80,7 @@ def log_likelihood(model: Model, draws: Any) -> dict[str, Array]:
 def log_prior(model: Model, draws: Any) -> dict[str, Array]:
     """log p(x_i | what comes before) for every event of every unknown that has a proper prior."""
     fitted = Fitted.of(draws)
-    match = Match.of(model, fitted.legend)
+    match = Match.of(model, fitted.memory.labels)
     given, shape = _read_unknowns(match, fitted)
     proper = [name for name in given if not match.outline.sites[name].is_improper]
 

@@ -10,13 +10,13 @@ from jaxprob.core.arrays import PyTree, Shape, all_to_device, gathered, is_trace
 from jaxprob.core.display import Table, Tabular
 from jaxprob.core.host import on_host
 from jaxprob.core.inputs import as_count
-from jaxprob.core.labels import Labels
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.diagnostics._verdicts import Judged
-from jaxprob.models.axis_labels import AxisLabels
-from jaxprob.models.prediction.fitted import Fitted
+from jaxprob.models.memory import Memory
+from jaxprob.results.posterior import Posterior, Remembered, Result
+from jaxprob.results.summary import Summary
 from jaxprob.sampling import session
 from jaxprob.sampling.engine.meshes import checked_mesh
 from jaxprob.sampling.files import archive, format, pickles
@@ -24,8 +24,6 @@ from jaxprob.sampling.files.checkpoint import Checkpoint
 from jaxprob.sampling.files.format import SavedRun
 from jaxprob.sampling.files.identity import find_difference, find_difference_at_draws
 from jaxprob.sampling.plan import Plan
-from jaxprob.sampling.reports import arviz
-from jaxprob.sampling.reports.summary import Summary, chosen_sites
 from jaxprob.sampling.reports.warnings import Findings, find_problems
 from jaxprob.sampling.state import RunState
 from jaxprob.targets.packing import Packing
@@ -36,7 +34,7 @@ from jaxprob.targets.target import Target
 _MOST_ROWS = 10  # of each site, when a run is printed
 
 
-class Run(Judged[Findings], Tabular, Pytree):
+class Run(Result, Judged[Findings], Tabular, Pytree):
     """Draws, with what is needed to judge them. Under `vmap`, every array gains leading axes.
 
     Attributes:
@@ -53,7 +51,7 @@ class Run(Judged[Findings], Tabular, Pytree):
     _packing: Packing = static()
     _angles: tuple[str, ...] = static()
     _target: Target | None
-    _legend: AxisLabels = static(default=AxisLabels())
+    _memory: Memory
 
     _noun = "run"
 
@@ -72,74 +70,13 @@ class Run(Judged[Findings], Tabular, Pytree):
             del stats["tree_depth"]
         # vmap would copy the target's data for each run, and its function may hold tracers.
         target = None if is_traced(draws) else target
-        return cls(draws, stats, state, plan, saved.packing, saved.angles, target, saved.legend)
+        return cls(draws, stats, state, plan, saved.packing, saved.angles, target, saved.memory)
 
     @property
     def num_gradients(self) -> Any:
         """How many gradients all chains evaluated together, warm-up included."""
         counts = self._state.chains.num_gradients
         return counts.sum(-1) if is_traced(counts) else np.asarray(counts, np.int64).sum(-1)
-
-    @property
-    def coords(self) -> dict[str, Labels]:
-        """The labels of each of the model's `jp.groups`, by its name, in the order of the draws."""
-        return dict(self._legend.coords)
-
-    @property
-    def dims(self) -> dict[str, tuple[str | None, ...]]:
-        """For each site that names any of its axes, those names. They follow (chain, draw)."""
-        return dict(self._legend.dims)
-
-    def summary(self, *sites: str) -> Summary:
-        """A table with a row for each scalar: moments, quantiles and diagnostics.
-
-        It covers the sites or scopes that are named, or else all. Rows have their groups' labels,
-        as in `level[Hennepin]`. A long table prints only some of them, but holds them all.
-
-        >>> summary = jp.nuts({"mu": jp.Normal(3, 1)}, jax.random.key(0)).summary()
-        >>> round(summary["mu"]["mean"]), summary["mu"]["rhat"] < 1.01
-        (3, True)
-        """
-        self._require_single()
-        self._require_numbers("summary()")
-        return Summary.of(chosen_sites(self.draws, sites), self._angles, legend=self._legend)
-
-    @lenient
-    def to_arviz(
-        self,
-        coords: Any = None,
-        predictive: Any = None,
-        *,
-        target: Any = None,
-        log_likelihood: bool = True,
-        prior: Any = None,
-    ) -> Any:
-        """The draws, statistics, data, and log likelihood and prior, for ArviZ 0.23 or 1.x.
-
-        Gaps in the data are left out of all that is compared with it.
-
-        Args:
-            coords: Labels for the dimensions that the sites' `dims` name. Groups bring their own.
-            predictive: What `jp.predict` returned for this run's draws.
-            target: For a run that has not kept its own: one from `jit`, `vmap` or a file.
-            log_likelihood: False leaves it out. It has a number for each draw and each datum.
-                The log prior, which sensitivity analysis needs, is there with it or with `prior`.
-            prior: What `jp.prior_predictive` returned, of shape `(draw,)` or `(chain, draw)`.
-
-        >>> jp.nuts({"mu": jp.Normal()}, jax.random.key(0)).to_arviz().posterior["mu"].dims
-        ('chain', 'draw')
-        """
-        self._require_single()
-        self._require_numbers("to_arviz()")
-        known = self._target if target is None else Target.of(target, _example_of(self.draws))
-        if known is not None and (target is not None or known.model.observed):
-            _require_the_same(known, self._packing, self._state)
-        stats = jax.tree.map(np.asarray, self.stats)
-        if limit := self._plan.kernel.options.get("max_tree_depth"):
-            stats["reached_max_treedepth"] = stats["tree_depth"] >= limit
-        extras = arviz.Extras(coords, predictive, prior, log_likelihood)
-        legend = self._legend if known is None else known.legend
-        return arviz.convert(self.draws, stats, known, legend, extras)
 
     @apart_from_the_current_mesh()
     @lenient
@@ -174,7 +111,8 @@ class Run(Judged[Findings], Tabular, Pytree):
     def save(self, path: Any) -> None:
         """Write the run to one file, for `jp.load`. A file already there is replaced atomically."""
         self._require_numbers("save()")
-        saved = self._as_saved()._replace(draws=gathered(self.draws))
+        saved = self._as_saved()
+        saved = saved._replace(draws=gathered(saved.draws))
         format.write(archive.as_path(path, "path"), saved)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -184,13 +122,17 @@ class Run(Judged[Findings], Tabular, Pytree):
         vars(self).update(vars(Run._of(*pickles.read(fields))))
 
     def _as_saved(self) -> SavedRun:
-        state = on_host(self._state)
-        return SavedRun(
-            self._plan, self._packing, self._angles, state, self.draws, legend=self._legend
-        )
+        state, draws = on_host(self._state), vars(self)["draws"]
+        return SavedRun(self._plan, self._packing, self._angles, state, draws, memory=self._memory)
 
-    def _as_fitted(self) -> Fitted:
-        return Fitted(self.draws, self._legend, self._target.model if self._target else None)
+    def _posterior(self) -> Posterior:
+        stats = dict(self.stats)
+        if limit := self._plan.kernel.options.get("max_tree_depth"):
+            stats["reached_max_treedepth"] = on_host(stats["tree_depth"]) >= limit
+        return Posterior(self.draws, self._memory, self._target, self._angles, stats)
+
+    def _require_fitted_to(self, target: Target) -> None:
+        _require_the_same(target, self._packing, self._state)
 
     def _with_its_target(self, target: Any, what: str) -> tuple[Target, np.ndarray]:
         """The target that was sampled, and the draws as its flat positions."""
@@ -213,7 +155,13 @@ class Run(Judged[Findings], Tabular, Pytree):
         state, kernel = self._state, self._plan.kernel
         positions, health = state.all_draws().position, state.chains.health
         return Findings(
-            positions, self.stats, health, state.interrupted, self._packing, kernel, self._legend
+            positions,
+            self.stats,
+            health,
+            state.interrupted,
+            self._packing,
+            kernel,
+            self._memory.labels,
         )
 
     def _problems(self, findings: Findings) -> list[str]:
@@ -232,12 +180,15 @@ class Run(Judged[Findings], Tabular, Pytree):
         lp = self.stats["lp"]
         if is_traced(self) or not isinstance(lp, jax.Array | np.ndarray) or lp.ndim != 2:
             return Table([[""]], self._title)
-        summary = Summary.of(gathered(self.draws), self._angles, _MOST_ROWS, self._legend)
+        summary = Summary.of(gathered(self.draws), self._angles, _MOST_ROWS, self._memory.labels)
         more = sum(x.size // lp.size for x in jax.tree.leaves(self.draws)) - len(summary)
         notes = [f"Rows left out: {more:,}. summary() has them all."] if more else []
         notes += [f"Warning: {warning}" for warning in self.warnings]
         table = summary._table()
         return table._replace(title=self._title, notes=[*table.notes, *notes])
+
+
+Run.draws = Remembered("draws")
 
 
 def finish(
@@ -249,8 +200,8 @@ def finish(
 ) -> Run:
     state, draws = session.run_to_completion(staged, plan, state, progress, checkpoint)
     target = staged.target
-    legend = target.legend.with_categories(target.model)
-    saved = SavedRun(plan, target.packing, target.angles, state, draws, legend=legend)
+    memory = Memory.of(target.model, target.outline())
+    saved = SavedRun(plan, target.packing, target.angles, state, draws, memory=memory)
     return Run._of(saved, target)._announced()
 
 
@@ -280,8 +231,8 @@ def load(path: Any, target: Any = None) -> Run:
         return Run._of(saved, None)
     found = _reunite(saved, target, repr(str(path)))[0].target
     draws = session.draws_of(found, saved.plan, saved.state)
-    legend = found.legend.with_categories(found.model)
-    return Run._of(saved._replace(angles=found.angles, draws=draws, legend=legend), found)
+    memory = Memory.of(found.model, found.outline())
+    return Run._of(saved._replace(angles=found.angles, draws=draws, memory=memory), found)
 
 
 def _reunite(

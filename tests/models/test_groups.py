@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxprob as jp
-from jaxprob.models.axis_labels import AxisLabels
+from jaxprob.models.memory import Memory
 from jaxprob.models.prediction.fitted import Fitted
 from tests.helpers import KEY, assert_follows, compilations
 
@@ -32,9 +32,8 @@ class Fit:
     """Draws made by hand, with the labels that a run of this model would have."""
 
     def __init__(self, model, count=4000, **draws):
-        legend = AxisLabels.of(model, model._outline()).with_categories(model)
         draws = {name: np.broadcast_to(x, (count, *np.shape(x))) for name, x in draws.items()}
-        self._fitted = Fitted(draws, legend, model)
+        self._fitted = Fitted(draws, Memory.of(model, model._outline()), model)
 
     def _as_fitted(self):
         return self._fitted

@@ -16,7 +16,7 @@ from scipy import stats
 import jaxprob as jp
 from jaxprob.core import labels
 from jaxprob.models.axis_labels import AxisLabels
-from jaxprob.sampling.reports.summary import Summary
+from jaxprob.results.summary import Summary
 from tests.helpers import KEY
 
 matplotlib.use("agg")

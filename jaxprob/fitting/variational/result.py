@@ -17,6 +17,7 @@ from jaxprob.fitting.approximation import Approximation
 from jaxprob.fitting.importance import effective_share, log_mean_weight, shift_of_mean
 from jaxprob.fitting.variational.annealing import AnnealResult
 from jaxprob.fitting.variational.problem import Trained
+from jaxprob.models.memory import Memory
 from jaxprob.targets.target import Target
 
 _LARGEST_K = 0.7
@@ -64,7 +65,7 @@ class VariationalApproximation(Approximation, guarded=False):
         converged, *arrays = jax.device_put(
             (converged, history, steps, log_weights, shifts, runaway)
         )
-        return cls(guide, converged, target, params, *arrays)
+        return cls(guide, converged, target, Memory(), params, *arrays)
 
     @property
     def elbo(self) -> Any:
@@ -114,9 +115,12 @@ class VariationalApproximation(Approximation, guarded=False):
         if not converged:
             yield f"The fit was still moving at the last step, perhaps in {worst}. Raise max_steps."
         if effective < _UNEVEN or (k > _LARGEST_K and not effective > _EVEN):
+            tail = (
+                f"Pareto k is {k:.2f}, and should be below {_LARGEST_K}. " if k > _LARGEST_K else ""
+            )
+            limit = f", and should leave {_UNEVEN:.0%}" if effective < _UNEVEN else ""
             yield (
-                f"Pareto k is {k:.2f}, and should be below {_LARGEST_K}. Importance weights leave"
-                f" {effective:.1%} of the draws, and should leave {_UNEVEN:.0%}. So the"
+                f"{tail}Importance weights leave {effective:.1%} of the draws{limit}. So the"
                 " approximation misses part of the posterior and should not be trusted, least of"
                 f" all in {worst}. {advice}"
             )

@@ -103,12 +103,14 @@ def vi(
             return VariationalApproximation._of(problem.target, train(problem, start, bar))
 
     if is_inside_trace() or is_traced(problem, start):
-        return call_traced(functools.partial(run, bar=Bar(False)), problem, start)
+        return call_traced(functools.partial(run, bar=Bar(False)), problem, start)._fitted_to(
+            target
+        )
     result = run(problem, start, Bar(progress))
     if not (is_own or is_traced(result) or np.isfinite(result._weights()).any()):
         # This names the site to blame, if the density is nowhere finite.
         starts.search(target, key)
-    return result._announced()
+    return result._fitted_to(target)._announced()
 
 
 def _read_params(params: Any) -> Any:

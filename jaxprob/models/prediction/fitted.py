@@ -8,8 +8,8 @@ from jax import Array
 
 from jaxprob.core.arrays import Shape, is_traced
 from jaxprob.core.inputs import as_data
-from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.models.batching import leading_shape
+from jaxprob.models.memory import Draws, Memory
 from jaxprob.models.model import Model
 from jaxprob.models.observations import Imputed, Observation
 from jaxprob.models.outline import Outline, require_mapping
@@ -18,13 +18,16 @@ from jaxprob.models.rewriting.imputation import SUFFIX
 
 class Fitted(NamedTuple):
     draws: Mapping[str, Any]
-    legend: AxisLabels = AxisLabels()
+    memory: Memory = Memory()
     model: Model | None = None  # if the run has kept its target
 
     @classmethod
     def of(cls, source: Any) -> "Fitted":
-        """From a `Run`, or from a dict of draws."""
-        fitted = source._as_fitted() if hasattr(type(source), "_as_fitted") else cls(source)
+        """From a run, a mode, an approximation, or a dict of draws."""
+        if hasattr(type(source), "_as_fitted"):
+            fitted = source._as_fitted()
+        else:
+            fitted = cls(source, source._memory) if isinstance(source, Draws) else cls(source)
         require_mapping(fitted.draws, "draws")
         return fitted
 

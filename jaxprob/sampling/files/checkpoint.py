@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxprob.core.arrays import PyTree, gathered
 from jaxprob.core.display import warn
+from jaxprob.models.memory import Memory
 from jaxprob.sampling.engine.pacing import Pacer
 from jaxprob.sampling.files import archive, format
 from jaxprob.sampling.files.identity import Landmarks, find_difference
@@ -28,7 +29,7 @@ class Checkpoint:
         archive.require_writable(self._path)
         self.saved = format.read(self._path) if self._path.exists() else None
         self._landmarks = self.saved and self.saved.landmarks
-        self._has_failed, self._legend = False, target.legend.with_categories(target.model)
+        self._has_failed, self._memory = False, Memory.of(target.model, target.outline())
 
     def resume(
         self, staged: StagedTarget, plan: Plan, blank: RunState, pacer: Pacer
@@ -79,7 +80,7 @@ class Checkpoint:
         state = state.replace(interrupted=draws is None)
         saved = format.SavedRun(plan, target.packing, target.angles, state, gathered(draws))
         saved = saved._replace(origin=self._origin, windows=plan.windows, landmarks=self._landmarks)
-        saved = saved._replace(legend=self._legend)
+        saved = saved._replace(memory=self._memory)
         try:
             if jax.process_index() == 0:
                 format.write(self._path, saved)

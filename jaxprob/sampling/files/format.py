@@ -15,6 +15,7 @@ from jaxprob.mcmc._integrator import Info, Point
 from jaxprob.mcmc._metric import LowRank, Metric
 from jaxprob.mcmc._nuts import Nuts
 from jaxprob.models.axis_labels import AxisLabels
+from jaxprob.models.memory import Memory
 from jaxprob.sampling.adaptation.fisher import Scatter
 from jaxprob.sampling.adaptation.step_size import StepSizeState
 from jaxprob.sampling.files import archive
@@ -72,7 +73,7 @@ class SavedRun(NamedTuple):
     origin: dict[str, Json] | None = None  # in a checkpoint, the data and options it belongs to
     windows: tuple[Window, ...] | None = None  # in a checkpoint, those of its warm-up
     landmarks: Landmarks | None = None  # in a checkpoint, once warm-up is over
-    legend: AxisLabels = AxisLabels()
+    memory: Memory = Memory()
 
 
 def write(path: pathlib.Path, saved: SavedRun) -> None:
@@ -106,9 +107,9 @@ def encode(saved: SavedRun) -> tuple[dict[str, Json], Arrays]:
         "windows": saved.windows,
         "draws": _describe(saved.draws, leaves),
         "origin": saved.origin,
-        "dims": dict(saved.legend.dims),
-        "coords": {name: to_json(labels) for name, labels in saved.legend.coords},
-        "categories": {name: to_json(labels) for name, labels in saved.legend.categories},
+        "dims": dict(saved.memory.labels.dims),
+        "coords": {name: to_json(labels) for name, labels in saved.memory.labels.coords},
+        "categories": {name: to_json(labels) for name, labels in saved.memory.labels.categories},
     }
     arrays = _arrays_of(_CHAINS, state.chains) | _arrays_of(_LANDMARKS, saved.landmarks)
     for number, own in enumerate(evidence.values()):
@@ -146,7 +147,7 @@ def decode(manifest: dict[str, Json], arrays: Arrays) -> SavedRun:
     return saved._replace(
         windows=windows or None,
         landmarks=_record_of(_LANDMARKS, arrays),
-        legend=AxisLabels(*legend),
+        memory=Memory(AxisLabels(*legend)),
     )
 
 

@@ -1,12 +1,11 @@
 """A run is pickled through the saved format, so that a pickle names none of its records."""
 
-import pickle
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxprob.mcmc._integrator import Info
+from jaxprob.results.posterior import if_picklable
 from jaxprob.sampling.files import format
 from jaxprob.sampling.files.format import SavedRun
 from jaxprob.sampling.plan import Plan
@@ -15,11 +14,7 @@ from jaxprob.targets.target import Target
 
 
 def fields_of(saved: SavedRun, target: Target | None) -> dict[str, Any]:
-    """A target that cannot be pickled, such as a lambda, must not cost the draws."""
-    try:
-        pickle.dumps(jax.tree.structure(target))
-    except (pickle.PicklingError, AttributeError, TypeError):
-        target = None
+    target = if_picklable(target)
     contents = format.encode(saved._replace(draws=None))
     return {"contents": contents, "draws": saved.draws, "target": target}
 

@@ -11,8 +11,8 @@ from jaxprob.core.pytree import Pytree, static
 from jaxprob.diagnostics._convergence import rhat_and_ess
 from jaxprob.mcmc._algorithm import Kernel
 from jaxprob.models.axis_labels import AxisLabels
+from jaxprob.results.rows import element_names
 from jaxprob.sampling.collapse import direction_of_each_site
-from jaxprob.sampling.reports.rows import element_names
 from jaxprob.sampling.state import Health
 from jaxprob.targets.packing import Packing
 

@@ -13,9 +13,8 @@ from jaxprob.core.display import Table, Tabular
 from jaxprob.core.inputs import as_names
 from jaxprob.models.arguments import is_within
 from jaxprob.models.axis_labels import AxisLabels
-from jaxprob.sampling.reports.rows import element_names
+from jaxprob.results.rows import element_names
 from jaxprob.targets.adapters import by_path
-from jaxprob.targets.passes.reparam.maps import wrap
 
 _MOST_PRINTED, _FIRST_PRINTED = 100, 8  # rows in all, and of each site if there are more
 _NO_LEGEND = AxisLabels()
@@ -113,7 +112,7 @@ def _columns(values: np.ndarray) -> dict[str, np.ndarray]:
 def _unwrapped(angles: np.ndarray) -> np.ndarray:
     """Within pi of their circular mean, so that the seam is not taken for spread."""
     centre = np.angle(np.exp(1j * angles).sum((0, 1)))
-    return centre + wrap(angles - centre)
+    return centre + np.angle(np.exp(1j * (angles - centre)))
 
 
 def _format_for(sd: float, mean: float) -> str:

@@ -1,4 +1,4 @@
-"""A run as ArviZ's data: an `InferenceData` up to ArviZ 0.23, and a `DataTree` from 1.0."""
+"""A fit as ArviZ's data: an `InferenceData` up to ArviZ 0.23, and a `DataTree` from 1.0."""
 
 import collections
 import importlib.metadata
@@ -13,7 +13,7 @@ from jaxprob.core import optional
 from jaxprob.core.arrays import AnyArray, PyTree, Shape, gathered
 from jaxprob.core.display import warn
 from jaxprob.core.labels import Labels, kind_of, text
-from jaxprob.models.axis_labels import AxisLabels
+from jaxprob.models.memory import Draws, Memory
 from jaxprob.models.outline import require_mapping
 from jaxprob.models.prediction.fitted import common_leading_shape
 from jaxprob.models.scores import log_likelihood, log_prior
@@ -43,7 +43,7 @@ def convert(
     draws: PyTree,
     stats: Mapping[str, AnyArray],
     target: Target | None,
-    legend: AxisLabels,
+    memory: Memory,
     extras: Extras,
 ) -> Any:
     arviz, xarray = (optional.require(name, "to_arviz", "arviz") for name in ("arviz", "xarray"))
@@ -51,7 +51,9 @@ def convert(
     coords, predictive, prior = given
     require_mapping(predictive, "predictive")
     require_mapping(prior, "prior")
-    sites, draws = {} if target is None else target.outline().sites, by_path(gathered(draws))
+    sites = {} if target is None else target.outline().sites
+    draws, legend = Draws(by_path(gathered(draws)), memory), memory.labels
+    sample_shape = next(iter(draws.values())).shape[:2]
     shapes = {name: x.shape[2:] for name, x in draws.items()} | {
         n: x.shape for n, x in sites.items()
     }
@@ -60,13 +62,16 @@ def convert(
     named = {site: [renamed.get(x or "", x) for x in dims] for site, dims in legend.dims}
     groups: dict[str, dict[str, _Variable]] = collections.defaultdict(dict)
     groups["posterior"] = {name: _named(name, x, 2, named.get(name)) for name, x in draws.items()}
-    groups["sample_stats"] = {name: _Variable(np.asarray(x), ()) for name, x in stats.items()}
+    for name, x in stats.items():
+        groups["sample_stats"][name] = _Variable(np.asarray(x), ())
+    if sample_shape == (1, 1):  # what is predicted from a mode has no axes for draws
+        predictive = _with_sample_axes(predictive, shapes)
 
     for name, x in predictive.items():
-        if np.shape(x)[:2] != (shape := stats["lp"].shape):
+        if np.shape(x)[:2] != sample_shape:
             raise ValueError(
-                f"predictive's {name!r} has shape {np.shape(x)}, but must begin with the run's"
-                f" chains and draws, {shape}. Pass the result of jp.predict for run.draws."
+                f"predictive's {name!r} has shape {np.shape(x)}, but must begin with the fit's"
+                f" chains and draws, {sample_shape}. Pass the result of jp.predict for this fit."
             )
         if name in shapes and np.shape(x)[2:] != shapes[name]:  # so the labels do not apply
             groups["predictions"][name] = _named(name, x, 2, None)

@@ -1,0 +1,1 @@
+"""What every fit offers: its draws with their labels, a summary, and data for ArviZ."""
