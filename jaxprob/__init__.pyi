@@ -90,8 +90,8 @@ from .fitting.likelihood.parameters import from_unconstrained, to_unconstrained
 from .fitting.modes import Mode, laplace, optimize
 from .fitting.variational.vi import vi
 from .models.condition import condition
+from .models.data.groups import groups
 from .models.do import do
-from .models.groups import groups
 from .models.model import Model, model
 from .models.observations import between, censored, impute, missing
 from .models.predict import predict, prior_predictive

@@ -24,6 +24,12 @@ _PLACES = {
     "mcmc._run": {"Run": "sampling.run:Run"},
     "mcmc._step_size": {"Tuner": "sampling.adaptation.step_size:StepSizeState"},
     "mcmc._summary": {"Summary": "results.summary:Summary"},
+    "models.arguments": {"Arguments": "models.data.arguments:Arguments"},
+    "models.frame": {
+        name: f"models.data.frame:{name}"
+        for name in ("By", "Columns", "Frame", "Unreadable", "_Caution")
+    },
+    "models.groups": {"Groups": "models.data.groups:Groups"},
     "models.legend": {"Legend": "models.axis_labels:AxisLabels"},
     "models.summing": {},
     "models.summing.outcomes": {

@@ -8,7 +8,7 @@ import numpy as np
 from jaxprob.core.arrays import Shape
 from jaxprob.core.inputs import as_shape
 from jaxprob.core.labels import Labels
-from jaxprob.models.groups import Groups
+from jaxprob.models.data.groups import Groups
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,8 +10,8 @@ from jaxprob.core.display import warn
 from jaxprob.core.inputs import describe_first
 from jaxprob.distributions.edges import find_partial_gaps
 from jaxprob.models.by_label import in_the_sites_order
+from jaxprob.models.data.frame import Frame, is_frame
 from jaxprob.models.flow import Source, sites_among
-from jaxprob.models.frame import Frame, is_frame
 from jaxprob.models.model import Model, require_model
 from jaxprob.models.observations import Missing, Observation, as_observation
 from jaxprob.models.outline import Outline, SiteInfo

@@ -13,9 +13,9 @@ import numpy as np
 from jaxprob.core.arrays import is_traced
 from jaxprob.core.frozen import Frozen
 from jaxprob.core.inputs import NeedsValues
-from jaxprob.models.arguments import Arguments, is_number_list, path_name
-from jaxprob.models.frame import By, Columns, Frame, is_column, is_frame
-from jaxprob.models.groups import groups
+from jaxprob.models.data.arguments import Arguments, is_number_list, path_name
+from jaxprob.models.data.frame import By, Columns, Frame, is_column, is_frame
+from jaxprob.models.data.groups import groups
 from jaxprob.models.outline import Outline
 from jaxprob.models.protocol import Chooser
 from jaxprob.models.trace import Trace

@@ -23,10 +23,10 @@ from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_ax
 from jaxprob.core.strictness import lenient
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, move_inside
-from jaxprob.models.arguments import Arguments
 from jaxprob.models.batching import map_over_values
 from jaxprob.models.checks.data import check_data
 from jaxprob.models.checks.order import warn_of_unsorted_rows
+from jaxprob.models.data.arguments import Arguments
 from jaxprob.models.discovery import read_arguments
 from jaxprob.models.flow import Flow, Source
 from jaxprob.models.observations import Missing, Observation

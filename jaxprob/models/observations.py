@@ -15,7 +15,7 @@ from jaxprob.core.pytree import Pytree
 from jaxprob.core.strictness import lenient
 from jaxprob.distributions.atoms import just_below
 from jaxprob.distributions.distribution import Distribution
-from jaxprob.models.digits import warn_if_rounded
+from jaxprob.models.data.digits import warn_if_rounded
 
 
 class Bounds(NamedTuple):

@@ -13,8 +13,8 @@ from jax.extend.core import get_opaque_trace_state
 from jaxprob.core.arrays import Shape, is_float
 from jaxprob.core.inputs import as_count, as_data, as_float
 from jaxprob.distributions.distribution import Distribution, require_distribution
-from jaxprob.models.arguments import is_number_list
 from jaxprob.models.axes import read_dims, read_shape
+from jaxprob.models.data.arguments import is_number_list
 from jaxprob.models.protocol import Chooser, Given, Request, Rule
 from jaxprob.models.scanning import Stacker, scan_length
 from jaxprob.models.trace import Entry, Factor, Record, Variable

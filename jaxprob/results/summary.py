@@ -11,8 +11,8 @@ from jaxprob.core import optional
 from jaxprob.core.arrays import AnyArray, PyTree
 from jaxprob.core.display import Table, Tabular
 from jaxprob.core.inputs import as_names
-from jaxprob.models.arguments import is_within
 from jaxprob.models.axis_labels import AxisLabels
+from jaxprob.models.data.arguments import is_within
 from jaxprob.results.rows import element_names
 from jaxprob.targets.adapters import by_path
 

@@ -18,7 +18,7 @@ from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.continuous.flat import Flat
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.trees import is_distribution
-from jaxprob.models.arguments import is_number_list, path_name
+from jaxprob.models.data.arguments import is_number_list, path_name
 from jaxprob.models.model import Model, ModelFunction, model, require_model
 from jaxprob.models.site import Site
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxprob.core.arrays import AnyArray
 from jaxprob.core.inputs import as_count, as_names
-from jaxprob.models.arguments import is_within
+from jaxprob.models.data.arguments import is_within
 from jaxprob.models.model import Model
 from jaxprob.models.observations import Imputed
 from jaxprob.targets.separability import sums_over_rows

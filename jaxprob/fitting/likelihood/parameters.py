@@ -16,7 +16,7 @@ from jaxprob.core.inputs import as_float, as_names
 from jaxprob.core.parameters import Parametrised
 from jaxprob.core.strictness import lenient
 from jaxprob.distributions.trees import Layout
-from jaxprob.models.arguments import is_within, path_name
+from jaxprob.models.data.arguments import is_within, path_name
 
 T = TypeVar("T")
 

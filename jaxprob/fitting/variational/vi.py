@@ -18,7 +18,7 @@ from jaxprob.fitting.variational import by_natural_gradients, by_optax
 from jaxprob.fitting.variational.annealing import Schedule
 from jaxprob.fitting.variational.problem import Problem, Trained
 from jaxprob.fitting.variational.result import VariationalApproximation
-from jaxprob.models.arguments import is_number_list
+from jaxprob.models.data.arguments import is_number_list
 from jaxprob.targets import starts
 from jaxprob.targets.minibatches import Minibatches
 from jaxprob.targets.target import Target

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxprob.core.inputs import describe_first
 from jaxprob.models.checks.data_faults import DataFault
-from jaxprob.models.digits import loses_digits, rounding_message
+from jaxprob.models.data.digits import loses_digits, rounding_message
 from jaxprob.models.flow import Step, origin_of
 from jaxprob.tracing import numpy_rules
 

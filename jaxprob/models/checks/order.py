@@ -7,7 +7,7 @@ import numpy as np
 from jaxprob.core import labels as labelling
 from jaxprob.core.arrays import Shape, gathered, is_traced
 from jaxprob.core.display import warn
-from jaxprob.models.arguments import Arguments
+from jaxprob.models.data.arguments import Arguments
 from jaxprob.models.flow import Flow, sources_of
 from jaxprob.models.outline import Outline
 

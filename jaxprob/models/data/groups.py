@@ -15,7 +15,7 @@ from jaxprob.core.host import array_module, on_host
 from jaxprob.core.inputs import NeedsValues
 from jaxprob.core.labels import Labels, Numbered
 from jaxprob.core.pytree import Pytree, static
-from jaxprob.models.frame import By, Columns, Frame, Unreadable, is_frame
+from jaxprob.models.data.frame import By, Columns, Frame, Unreadable, is_frame
 
 
 class Groups(Pytree):

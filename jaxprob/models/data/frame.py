@@ -15,7 +15,7 @@ from jaxprob.core.arrays import PyTree, to_device
 from jaxprob.core.display import warn
 from jaxprob.core.inputs import as_data
 from jaxprob.core.labels import Labels, categories_of
-from jaxprob.models.digits import is_rounded, rounding_message
+from jaxprob.models.data.digits import is_rounded, rounding_message
 
 
 class _Caution(str):

@@ -15,9 +15,9 @@ from jaxprob.core.frozen import Frozen
 from jaxprob.core.inputs import as_data
 from jaxprob.core.labels import Labels, categories_of, union
 from jaxprob.core.pytree import Pytree, static
-from jaxprob.models.digits import warn_if_rounded
-from jaxprob.models.frame import Columns, Frame, is_frame
-from jaxprob.models.groups import Groups, recoded
+from jaxprob.models.data.digits import warn_if_rounded
+from jaxprob.models.data.frame import Columns, Frame, is_frame
+from jaxprob.models.data.groups import Groups, recoded
 
 
 class Arguments(Pytree):
