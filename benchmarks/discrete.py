@@ -25,16 +25,17 @@ import jaxprob as jp
 
 def gradients_in_a_loop(posterior, count):
     """As a sampler takes them: in one compiled loop, with the data's own terms computed before."""
-    from jaxprob.targets.staged import StagedTarget
+    from jaxprob.targets.density import Density
+    from jaxprob.targets.staged import Gradient
     from jaxprob.targets.target import Target
 
-    staged = StagedTarget.of(Target.of(posterior))
+    gradient = Gradient.of(Density(Target.of(posterior)))
 
     def loop(gradient, points):
-        return jax.lax.map(gradient.prepare()(None), points)
+        return jax.lax.map(gradient.given(), points)
 
-    points = np.random.default_rng(0).normal(0, 0.3, (count, staged.target.size))
-    inputs = jax.device_put((staged.gradient, points))
+    points = np.random.default_rng(0).normal(0, 0.3, (count, gradient.target.size))
+    inputs = jax.device_put((gradient, points))
     compiled = jax.jit(loop).lower(*inputs).compile()
     return lambda: compiled(*inputs), compiled.memory_analysis().temp_size_in_bytes
 

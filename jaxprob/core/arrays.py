@@ -110,3 +110,8 @@ def to_device(array: AnyArray, dtype: DType | None = None, ndim: int = 0) -> Arr
 def all_to_device(tree: T) -> T:
     """In one call, except in a trace: `vmap` has no rule for leaves with different batch axes."""
     return jax.tree.map(jnp.asarray, tree) if is_traced(tree) else jax.device_put(tree)
+
+
+def take(array: Array, places: AnyArray) -> Array:
+    """`array[places]`, for places that are known to lie in range."""
+    return array.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -14,7 +14,8 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxprob.debug._labels import number_of
-from jaxprob.tracing.jaxprs import CALLS, MOVES, bind, interpret, is_inexact, run, split_scan
+from jaxprob.tracing.jaxprs import bind, interpret, is_inexact, run, split_scan
+from jaxprob.tracing.primitives import CALLS, MOVES
 
 LITERAL = "a constant"
 _FINITE = 2**20  # later than any origin, and exact as a float32

@@ -19,7 +19,8 @@ from jaxprob.mcmc._integrator import Dynamics, Info, Point
 from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._noise import Noise
 from jaxprob.targets.blame import no_start_error
-from jaxprob.targets.staged import Gradient, StagedTarget
+from jaxprob.targets.density import Density
+from jaxprob.targets.staged import Gradient
 from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import Program, call_traced
 
@@ -108,7 +109,7 @@ def step(state: State, key: Any) -> tuple[State, Info]:
     """
     if not isinstance(state, State):
         raise TypeError(f"state must come from jp.mcmc.init, but is {state!r:.80}.")
-    program, key = StagedTarget.of(state._target).gradient.program, as_key(key)
+    program, key = Gradient.of(Density(state._target)).program, as_key(key)
     return (_step if is_traced(program, state, key) else _compiled_step)(program, state, key)
 
 
@@ -116,7 +117,7 @@ def _step(program: Program, state: State, key: Array) -> tuple[State, Info]:
     target, kernel = state._target, state._kernel
     noise = Noise.draw(key, (), target.size, target.dtype)
     step_size = jnp.asarray(state.step_size, target.dtype)
-    dynamics = Dynamics(Gradient(program, target).prepare()(None), state._metric)
+    dynamics = Dynamics(Gradient(program, target).given(), state._metric)
     start = dynamics.launch(state._point, noise.momentum)
     begun = kernel.begin(start, step_size, noise.seed, kernel.max_length)
     ended, _ = run_to_end(kernel, dynamics, begun, kernel.scratch(noise.momentum))

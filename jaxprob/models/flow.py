@@ -16,7 +16,8 @@ from jaxprob.core.arrays import AnyArray
 from jaxprob.debug._labels import line_of
 from jaxprob.models.outline import Outline, unknown_named_by
 from jaxprob.tracing import numpy_rules
-from jaxprob.tracing.jaxprs import BODIES, interpret, split_scan
+from jaxprob.tracing.jaxprs import interpret, split_scan
+from jaxprob.tracing.primitives import BODIES
 
 
 class Source(NamedTuple):
@@ -152,7 +153,7 @@ def _read(
 
 def _outputs(equation: JaxprEqn, inputs: list[Value], depth: int) -> list[Value]:
     outputs = [Value(inputs, operation=equation.primitive.name) for _ in equation.outvars]
-    if equation.effects or not all(value.compute for value in inputs):
+    if not numpy_rules.can_evaluate(equation) or not all(value.compute for value in inputs):
         return outputs
 
     @functools.cache

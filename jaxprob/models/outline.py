@@ -62,12 +62,15 @@ class Outline:
     sites: dict[str, SiteInfo]  # in the order of their declaration
     code: ClosedJaxpr  # of the run. Its outputs are what the sites use: parameters, or values
     owners: list[str]  # the site of each
+    entries: jax.tree_util.PyTreeDef  # the structure of the run's trace
+    constants: list[object]  # its leaves that were concrete
 
     @classmethod
     def of(cls, run: Callable[[Chooser], Trace]) -> "Outline":
         """Trace one run. The model's arguments stay concrete, so their validity is checked."""
         sites: dict[str, SiteInfo] = {}
         owners: list[str] = []
+        traces: list[Trace] = []
 
         def placeholder(request: Request) -> tuple[Array, None]:
             d = request.distribution
@@ -77,13 +80,16 @@ class Outline:
 
         def describe() -> list[Array]:
             used: list[Array] = []
-            for name, entry in run(placeholder).items():
+            traces.append(run(placeholder))
+            for name, entry in traces[0].items():
                 sites[name], arrays = _describe(entry), _arrays_used_by(entry)
                 owners.extend([name] * len(arrays))
                 used += arrays
             return used
 
-        return cls(sites, jax.make_jaxpr(describe)(), owners)
+        code = jax.make_jaxpr(describe)()
+        leaves, entries = jax.tree.flatten(traces[0])
+        return cls(sites, code, owners, entries, [None if is_traced(x) else x for x in leaves])
 
     def rows(self) -> list[list[str]]:
         """A table of the sites, under its header."""

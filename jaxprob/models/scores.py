@@ -12,7 +12,7 @@ from jaxprob.core.arrays import Shape
 from jaxprob.core.display import listing, warn
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
-from jaxprob.models.enumeration.plan import Density, Enumeration
+from jaxprob.models.enumeration.plan import Enumeration, Scoring
 from jaxprob.models.model import Model, require_model
 from jaxprob.models.observations import Imputed
 from jaxprob.models.outline import Outline
@@ -65,7 +65,7 @@ def log_likelihood(model: Model, draws: Any) -> dict[str, Array]:
     def score_all(model: Model, given: dict[str, Array]) -> dict[str, Array]:
         def score_one(values: dict[str, Array]) -> dict[str, Array]:
             if summation is not None:
-                return summation.given_the_rest(Density(_terms, model, values), [*model.observed])
+                return summation.given_the_rest(Scoring(_terms, model, values), [*model.observed])
             trace = model._run_at(values)
             return {name: _score_data(trace[name]) for name in model.observed}
 
@@ -104,7 +104,7 @@ def _summation_for_rows(
         return None
     point = {n: np.zeros(x.shape, x.dtype) for n, x in unknowns.items() if n not in discrete}
     try:
-        summation = Enumeration.of(Density(_terms, model, point), outline).apart_from_shared(known)
+        summation = Enumeration.of(Scoring(_terms, model, point), outline).apart_from_shared(known)
     except ValueError:
         if all(name in known for name in discrete):  # from some other sampler
             return None

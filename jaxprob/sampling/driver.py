@@ -24,11 +24,12 @@ def drive_from_host(context: RunContext, state: RunState, pacer: Pacer) -> Itera
     """Yield the state after each window of warm-up, and each piece of sampling."""
     target, plan, _ = context
     words, count = np.asarray(plan.key_words).tolist(), state.num_chains
-    room, dtype = capacity_on_host(count, target.size), target.dtype
+    size, dtype = state.chains.point.position.shape[-1], target.dtype
+    room = capacity_on_host(count, size)
 
     def noise_for(window: Window, *numbers: int) -> Noise:
         seed = [*words, *numbers]
-        return Noise.draw_on_host(seed, (count, room), window.length, target.size, dtype)
+        return Noise.draw_on_host(seed, (count, room), window.length, size, dtype)
 
     state = state.replace(chains=_ready(context, state.chains))
     for number, window in list(enumerate(plan.windows))[state.windows_done :]:
@@ -57,7 +58,7 @@ def drive_from_host(context: RunContext, state: RunState, pacer: Pacer) -> Itera
         for rows in pacer.pieces(spec._replace(start=np.int32(first)), inputs):
             history = History.of(rows)
             chains = learn(context, state.chains, window._replace(length=rows.shape[1]), history)
-            draws = _restored(context, chains, Draws.of(history))
+            draws = _restored(context, chains, Draws.of(history), state.transitions)
             yield (state := state.after(chains, draws, plan.thin, int(state.transitions)))
 
 
@@ -65,13 +66,14 @@ def drive_in_trace(context: RunContext, state: RunState, advance: Advance) -> Ru
     """One `scan` over the windows, for a sampler that is called under `jit` or `vmap`."""
     target, plan, _ = context
     count, key = state.num_chains, jax.random.fold_in(plan.key, state.transitions)
+    size = state.chains.point.position.shape[-1]
 
     def scan_window(
         chains: ChainStates, numbered: tuple[AnyArray, Window]
     ) -> tuple[ChainStates, Draws]:
         number, window = numbered
         own_key = jax.random.fold_in(key, number)
-        noise = Noise.draw(own_key, (count, CAPACITY), target.size, target.dtype)
+        noise = Noise.draw(own_key, (count, CAPACITY), size, target.dtype)
         history = History.of(advance(*prepare(context, chains, window, noise)))
         return learn(context, chains, window, history), Draws.of(history)
 
@@ -85,7 +87,7 @@ def drive_in_trace(context: RunContext, state: RunState, advance: Advance) -> Ru
         by_chain = x[len(plan.windows) :].swapaxes(0, 1)
         return by_chain.reshape(count, -1, *x.shape[3:])[:, :transitions]
 
-    draws = _restored(context, chains, jax.tree.map(sampled, draws))
+    draws = _restored(context, chains, jax.tree.map(sampled, draws), state.transitions)
     return state.after(chains.after_warmup(), draws, plan.thin, 0)
 
 
@@ -96,10 +98,10 @@ def _ready(context: RunContext, chains: ChainStates) -> ChainStates:
     return chains._replace(replay=replay)
 
 
-def _restored(context: RunContext, chains: ChainStates, draws: Draws) -> Draws:
-    """In the model's own terms."""
+def _restored(context: RunContext, chains: ChainStates, draws: Draws, done: AnyArray = 0) -> Draws:
+    """In the model's own terms. `done` transitions came before them."""
     if context.recentring is not None:
-        draws = context.recentring.restore(chains, draws)
+        draws = context.recentring.restore(chains, draws, context.plan, done)
     if chains.offset is None:
         return draws
     info = draws.info._replace(energy=draws.info.energy - chains.offset[:, None])
@@ -108,12 +110,12 @@ def _restored(context: RunContext, chains: ChainStates, draws: Draws) -> Draws:
 
 def _in_own_units(context: RunContext, inputs: ChainInput, tried: History) -> ChainInput | None:
     """Other candidates for the start, if those that were tried are too far for warm-up."""
-    target, plan, recentring = context
+    target, plan, _ = context
     assert plan.warmup is not None
     starts = Starts(target, plan.warmup.init)
     if not starts.are_in_other_units(tried.point.log_density):
         return None
-    points = starts.from_prior(inputs.noise.momentum, plan.key, recentring and recentring.chart)
+    points = starts.from_prior(inputs.noise.momentum, plan.key, context.coordinates)
     return inputs._replace(noise=inputs.noise._replace(momentum=points))
 
 

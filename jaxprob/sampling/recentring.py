@@ -1,6 +1,6 @@
 """Learn the sampler's coordinates in warm-up, and bring draws back to the model's own.
 
-A window that recentres fits new evidence to its draws, and moves them to the new coordinates. The
+A window that recentres fits new surrogates to its draws, and moves them to the new coordinates. The
 next window replays those points, so that the metric learns from their gradients there.
 """
 
@@ -15,43 +15,50 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core import host
-from jaxprob.core.arrays import AnyArray, gathered
+from jaxprob.core.arrays import AnyArray, DType, Shape, gathered, is_traced
 from jaxprob.core.packed import Packed
 from jaxprob.sampling.engine.block import CAPACITY, History, take_chains
+from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.schedule import Window
 from jaxprob.sampling.state import ChainStates, Draws
-from jaxprob.targets.passes.reparam.learning import estimate_direction, estimate_surrogate
-from jaxprob.targets.passes.reparam.maps import Angle
-from jaxprob.targets.passes.reparam.reparameterization import Reparameterization, Surrogates, View
+from jaxprob.targets.coordinates import Coordinates, Surrogates, View
+from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import compile_ahead
 
 _MOST_NUMBERS = 2**18  # in the points that one call views
+_EFFECTS_STREAM = np.uint32(2**32 - 2)  # the sampler folds in counts, which never get so far
 
 # `_view_all`, without its first two arguments.
 Viewer = Callable[[Packed, Packed, AnyArray, AnyArray, AnyArray], Packed]
 
 
 class Recentring(NamedTuple):
-    chart: Reparameterization
+    coordinates: Coordinates
     viewer: Viewer
     rows: int  # of each chain, that it takes at once
 
     @classmethod
-    def in_trace(cls, chart: Reparameterization, target: Target) -> Self:
-        return cls(chart, jax.jit(functools.partial(_view_all, chart, target)), CAPACITY)
+    def in_trace(cls, staged: StagedTarget) -> Self | None:
+        if (coordinates := staged.coordinates) is None:
+            return None
+        viewer = jax.jit(functools.partial(_view_all, coordinates, staged.target))
+        return cls(coordinates, viewer, CAPACITY)
 
     @classmethod
-    def from_host(
-        cls, chart: Reparameterization, target: Target, count: int, threads: Executor
-    ) -> Self:
+    def from_host(cls, staged: StagedTarget, count: int, threads: Executor) -> Self | None:
         """It is compiled beside the sampler, for `count` chains."""
+        target, coordinates = staged.target, staged.coordinates
+        if coordinates is None:
+            return None
         rows = int(np.clip(_MOST_NUMBERS // (count * target.size), 1, CAPACITY))
-        blank = Packed.of(chart.blank(target))
-        points = np.zeros((count, rows, target.size), target.dtype)
+        blank = Packed.of(coordinates.blank(target))
+        points = np.zeros((count, rows, staged.size + coordinates.num_integrated), target.dtype)
         example = blank, blank, points, points, np.int32(0)
-        compiled = compile_ahead(threads, functools.partial(_view_all, chart), target, *example)
-        return cls(chart, lambda *args: host.on_host(gathered(compiled(target, *args))), rows)
+        view = functools.partial(_view_all, coordinates)
+        program = staged.analysis.stage(("view", staged.passes.key), view, *example)
+        compiled = compile_ahead(threads, program, target, *example)
+        return cls(coordinates, lambda *args: host.on_host(gathered(compiled(target, *args))), rows)
 
     def learn(self, chains: ChainStates, window: Window, history: History) -> ChainStates:
         assert chains.evidence is not None
@@ -59,23 +66,25 @@ class Recentring(NamedTuple):
         position, _, gradient = history.point
         seen = self._view(old, old, position, gradient, window.length)
         used = (xp.arange(position.shape[1]) < window.length) & ~chains.health.stopped[:, None]
-        new = {}
-        for name, map in self.chart.maps.items():
-            estimate = estimate_direction if isinstance(map, Angle) else estimate_surrogate
-            found = estimate(seen.samples[name], seen.context, used, old[name])
-            new[name] = jax.tree.map(lambda x, like: x.astype(like.dtype), found, old[name])
+        new = self.coordinates.estimate(seen.samples, used, old)
+        new = jax.tree.map(lambda x, like: x.astype(like.dtype), new, old)
         moved = self._view(old, new, position, gradient, window.length).moved
         is_sound = (xp.isfinite(moved).all(-1) | ~used).all()
         new, moved = host.choose(is_sound, (new, moved), lambda: (dict(old), position))
         evidence = jax.tree.map(lambda x: xp.broadcast_to(x, (len(position), *x.shape)), new)
         return chains._replace(evidence=evidence, replay=moved)
 
-    def restore(self, chains: ChainStates, draws: Draws) -> Draws:
-        """With the model's own positions and log densities."""
+    def restore(self, chains: ChainStates, draws: Draws, plan: Plan, done: AnyArray) -> Draws:
+        """With the model's own positions and log densities. `done` transitions came before."""
         assert chains.evidence is not None
-        evidence, position = take_chains(chains.evidence, 0), draws.position
+        xp, evidence = host.array_module(draws), take_chains(chains.evidence, 0)
+        position, log_density = draws.position, draws.log_density
+        if count := self.coordinates.num_integrated:
+            noise = _normals(plan, done, (*log_density.shape, count), position.dtype)
+            position = xp.concatenate([position, noise], -1)
+            log_density = log_density - (noise**2 + float(np.log(2 * np.pi))).sum(-1) / 2
         view = self._view(evidence, evidence, position, position, position.shape[1])
-        return draws._replace(position=view.position, log_density=draws.log_density - view.log_det)
+        return draws._replace(position=view.position, log_density=log_density - view.log_det)
 
     def _view(
         self,
@@ -101,8 +110,19 @@ class Recentring(NamedTuple):
         return jax.tree.map(joined, host.scan(view_some, None, -(-total // self.rows))[1]).open()
 
 
+def _normals(plan: Plan, done: AnyArray, shape: Shape, dtype: DType) -> AnyArray:
+    """Of shape (chain, transition, effect). Each transition has its own, wherever a run resumes."""
+    chains, transitions, count = shape
+    if is_traced(plan, done):
+        key = jax.random.fold_in(jax.random.fold_in(plan.key, _EFFECTS_STREAM), done)
+        return jax.random.normal(key, shape, dtype)
+    seed = [*np.asarray(plan.key_words).tolist(), int(_EFFECTS_STREAM)]
+    streams = (np.random.default_rng([*seed, int(done) + i]) for i in range(transitions))
+    return np.stack([x.standard_normal((chains, count)) for x in streams], 1).astype(dtype)
+
+
 def _view_all(
-    chart: Reparameterization,
+    coordinates: Coordinates,
     target: Target,
     evidence: Packed,
     other: Packed,
@@ -116,7 +136,9 @@ def _view_all(
     @jax.jit  # so that it is traced once
     @target.compact
     def view(position: Array, gradient: Array) -> Packed:
-        return Packed.of(chart.view(target, evidence.open(), other.open(), position, gradient))
+        return Packed.of(
+            coordinates.view(target, evidence.open(), other.open(), position, gradient)
+        )
 
     def add(i: Array, views: Packed) -> Packed:
         place = i % count, i // count

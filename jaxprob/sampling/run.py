@@ -26,8 +26,9 @@ from jaxprob.sampling.files.identity import find_difference, find_difference_at_
 from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.reports.warnings import Findings, find_problems
 from jaxprob.sampling.state import RunState
+from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.packing import Packing
-from jaxprob.targets.passes.reparam.survey import survey
+from jaxprob.targets.prepare import Passes
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
 
@@ -200,7 +201,7 @@ def finish(
 ) -> Run:
     state, draws = session.run_to_completion(staged, plan, state, progress, checkpoint)
     target = staged.target
-    memory = Memory.of(target.model, target.outline())
+    memory = Memory.of(target.model, staged.analysis.outline)
     saved = SavedRun(plan, target.packing, target.angles, state, draws, memory=memory)
     return Run._of(saved, target)._announced()
 
@@ -241,10 +242,9 @@ def _reunite(
     """The user's target, if it is that of the run, and a plan to go on with it."""
     if saved.packing.dtypes != tuple(map(jax.dtypes.canonicalize_dtype, saved.packing.dtypes)):
         raise ValueError(f"{source} is in float64, so its target needs jax_enable_x64.")
-    target = Target.of(with_automatic_axes(subject), _example_of(saved.draws))
-    chains = saved.state.chains
-    chart = survey(target, only=chains.evidence or ())
-    staged = StagedTarget.of(target, chart, condense=chains.offset is not None)
+    analysis = Analysis.of(with_automatic_axes(subject), _example_of(saved.draws))
+    target, chains = analysis.target, saved.state.chains
+    staged = StagedTarget.of(analysis, Passes.of_a_run(chains.evidence, chains.offset))
     mesh = checked_mesh(mesh, jax.tree.leaves(staged.gradient), saved.state.num_chains)
     plan = saved.plan.replace(mesh=mesh)
     if target.size == 0:

@@ -22,9 +22,9 @@ from jaxprob.sampling.schedule import (
     with_recentring,
 )
 from jaxprob.sampling.state import RunState
-from jaxprob.targets.passes.reparam.survey import survey
+from jaxprob.targets.prepare import Passes
 from jaxprob.targets.staged import StagedTarget
-from jaxprob.targets.starts import Starts
+from jaxprob.targets.starts import analyse
 
 
 @lenient
@@ -161,14 +161,17 @@ def _sample(
 ) -> Run:
     num_chains = as_count(num_chains, "num_chains")
     tuning.check()
-    target, init = Starts.prepare(with_automatic_axes(subject), tuning.init, plan.key, num_chains)
-    checkpoint = None if path is None else Checkpoint(path, target)
+    analysis, init = analyse(with_automatic_axes(subject), tuning.init, plan.key, num_chains)
+    checkpoint = None if path is None else Checkpoint(path, analysis.target)
     # A saved run goes on in its own coordinates, and with its own room for directions.
     saved = checkpoint.saved.state.chains if checkpoint and checkpoint.saved else None
-    chart = survey(target, saved and (saved.evidence or ())) if tuning.recentres else None
-    staged = StagedTarget.of(target, chart, condense=not saved or saved.offset is not None)
-    plan = plan.replace(kernel=plan.kernel.rescuing(chart is not None))
-    shape = MetricShape.choose(tuning.metric, target.size, staged.cost)
+    passes = Passes(gaussians=tuning.recentres, reparameterize=tuning.recentres)
+    if saved:
+        passes = Passes.of_a_run(saved.evidence, saved.offset)
+    staged = StagedTarget.of(analysis, passes)
+    recentres = staged.coordinates is not None
+    plan = plan.replace(kernel=plan.kernel.rescuing(recentres))
+    shape = MetricShape.choose(tuning.metric, staged.size, staged.cost)
     if saved and saved.metric.low_rank:
         shape = shape._replace(max_rank=saved.metric.low_rank.gains.shape[-1])
 
@@ -176,7 +179,7 @@ def _sample(
     windows = plan_warmup(plan.kernel, length := int(length))
     warmup = Warmup(
         length=length,
-        windows=with_recentring(windows) if chart else windows,
+        windows=with_recentring(windows) if recentres else windows,
         metric=tuning.metric,
         shape=shape,
         target_accept=tuning.target_accept,

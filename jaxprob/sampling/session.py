@@ -39,7 +39,7 @@ def run_to_completion(
     checkpoint: Checkpoint | None = None,
 ) -> tuple[RunState, PyTree]:
     """The last state, and its draws on the model's scale."""
-    target, chart = staged.target, staged.chart
+    target = staged.target
     positions = jax.ShapeDtypeStruct((state.num_chains, plan.num_draws, target.size), target.dtype)
     require_room(positions)
     if target.size == 0:
@@ -49,15 +49,15 @@ def run_to_completion(
         if checkpoint is not None:
             raise ValueError("checkpoint= writes a file, so it cannot be used under jit or vmap.")
         advance = placement.in_trace(staged.gradient, plan.kernel, plan.mesh)
-        context = RunContext(target, plan, chart and Recentring.in_trace(chart, target))
+        context = RunContext(target, plan, Recentring.in_trace(staged))
         state = drive_in_trace(context, state, advance)
         return state, draws_of(target, plan, state)
 
     with engine_for(staged, plan) as (pacer, threads):
-        recentring = chart and Recentring.from_host(chart, target, state.num_chains, threads)
-        constrain = compile_ahead(
-            threads, _constrain_all, target, positions, _key_for(target, plan)
-        )
+        recentring = Recentring.from_host(staged, state.num_chains, threads)
+        example = positions, _key_for(target, plan)
+        program = staged.analysis.stage("draws", _constrain_all, *example)
+        constrain = compile_ahead(threads, program, target, *example)
         require_room(positions, constrain.output)
         if checkpoint is not None:
             plan, state = checkpoint.resume(staged, plan, state, pacer)

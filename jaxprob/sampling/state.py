@@ -22,7 +22,7 @@ from jaxprob.sampling.adaptation.metric_shape import MetricShape
 from jaxprob.sampling.adaptation.step_size import StepSizeState
 from jaxprob.sampling.engine.block import ChainInput, History
 from jaxprob.sampling.schedule import DIRECTIONS
-from jaxprob.targets.passes.reparam.reparameterization import Surrogates
+from jaxprob.targets.coordinates import Surrogates
 from jaxprob.targets.staged import StagedTarget
 
 
@@ -39,7 +39,7 @@ class ChainStates(NamedTuple):
     health: Health
     num_gradients: AnyArray
     scatter: Scatter | None  # during warm-up
-    evidence: Surrogates | None = None  # the same for all chains, if the sampler has a chart
+    evidence: Surrogates | None = None  # the same for all chains, if the sampler has coordinates
     replay: AnyArray = None  # the points that the next window is to evaluate
     offset: AnyArray = None  # what the point's log density leaves out, if the data is condensed
 
@@ -107,7 +107,7 @@ class RunState(Pytree):
 
     @classmethod
     def initial(cls, count: int, shape: MetricShape, staged: StagedTarget) -> "RunState":
-        shared = staged.chart and staged.chart.blank(staged.target), staged.offset
+        shared = staged.density.blank(), staged.offset
         evidence, offset = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), shared)
         chains = ChainStates.blank(count, shape, staged.target.dtype)
         return cls(chains._replace(evidence=evidence, offset=offset), np.zeros(count, bool))

@@ -19,6 +19,7 @@ from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.recentring import Recentring
 from jaxprob.sampling.schedule import Window, WindowKind
 from jaxprob.sampling.state import ChainStates
+from jaxprob.targets.coordinates import Coordinates
 from jaxprob.targets.starts import Starts
 from jaxprob.targets.target import Target
 
@@ -32,6 +33,10 @@ class RunContext(NamedTuple):
     target: Target
     plan: Plan
     recentring: Recentring | None
+
+    @property
+    def coordinates(self) -> Coordinates | None:
+        return None if self.recentring is None else self.recentring.coordinates
 
 
 def prepare(
@@ -58,16 +63,18 @@ def _probes(
     context: RunContext, starts: Starts, chains: ChainStates, window: Window, normals: AnyArray
 ) -> AnyArray:
     """The points that a probing window evaluates, in place of its momenta. Others keep theirs."""
-    xp, chart = host.array_module(normals), context.recentring and context.recentring.chart
+    xp, coordinates = host.array_module(normals), context.coordinates
 
     def padded(points: AnyArray) -> AnyArray:
         return xp.pad(points, [(0, 0), (0, normals.shape[1] - points.shape[1]), (0, 0)])
 
     def nearby() -> AnyArray:
-        return padded(collapse.nearby_points(chains, context.target.packing, normals))
+        target = context.target
+        packing = target.packing if coordinates is None else coordinates.packing(target)
+        return padded(collapse.nearby_points(chains, packing, normals))
 
     kinds = {
-        WindowKind.START: lambda: padded(starts.from_noise(normals, chart)),
+        WindowKind.START: lambda: padded(starts.from_noise(normals, coordinates)),
         WindowKind.CHECK: nearby,
     }
     points = _by_kind(window.kind, kinds, normals)

@@ -1,16 +1,18 @@
-"""A target whose gradient has been traced, for a compiled loop."""
+"""A density whose gradient has been traced, for a compiled loop."""
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 from jax import Array
 
+from jaxprob.core.arrays import PyTree
 from jaxprob.core.packed import Packed
-from jaxprob.targets.passes.reparam.reparameterization import Reparameterization
-from jaxprob.targets.passes.sufficient_statistics import Condensed, QRFactor
+from jaxprob.targets.analysis import Analysis
+from jaxprob.targets.coordinates import Coordinates
+from jaxprob.targets.density import Density
+from jaxprob.targets.prepare import Passes, prepare
 from jaxprob.targets.target import Target
 from jaxprob.tracing import cost
 from jaxprob.tracing.staging import Program, stage
@@ -24,44 +26,67 @@ class Gradient(NamedTuple):
 
     program: Program
     target: Target
-    triangles: Mapping[str, QRFactor] = {}
+    statistics: PyTree = None
 
-    def prepare(self) -> Callable[[Packed | None], Evaluate]:
-        """Compute the terms that depend on the data alone. Call it outside the sampler's loops."""
-        rest = self.program.given(self.target, self.triangles)
-        return lambda evidence: functools.partial(rest, evidence)
+    @classmethod
+    def of(cls, density: Density, tempered: bool = False) -> Self:
+        def evaluate(
+            target: Target, arrays: PyTree, packed: Packed | None, temperature: Array, u: Array
+        ) -> tuple[Array, Array]:
+            statistics = density.statistics and density.statistics._replace(arrays=arrays)
+            given = density._replace(target=target, statistics=statistics)
+            return given.value_and_grad(u, None if packed is None else packed.open(), temperature)
+
+        target, blank = density.target, density.blank()
+        arrays = density.statistics and density.statistics.arrays
+        temperature = jax.ShapeDtypeStruct((), target.dtype) if tempered else None
+        position = jax.ShapeDtypeStruct((density.size,), target.dtype)
+        example = target, arrays, blank and Packed.of(blank), temperature, position
+        return cls(stage(target.compact(evaluate), *example), target, arrays)
+
+    def given(self, surrogates: Packed | None = None, temperature: Array | None = None) -> Evaluate:
+        """Compute the terms that do not depend on the position. Call it outside any loop."""
+        return self.program.given(self.target, self.statistics, surrogates, temperature)
 
 
 class StagedTarget(NamedTuple):
     gradient: Gradient
-    chart: Reparameterization | None  # on which the gradient is taken
-    offset: np.ndarray | None  # what its log density leaves out, if the data is condensed
+    density: Density
+    analysis: Analysis
+    passes: Passes
 
     @classmethod
-    def of(
-        cls, target: Target, chart: Reparameterization | None = None, condense: bool = False
-    ) -> Self:
-        condensed = Condensed.of(target) if condense else None
+    def of(cls, analysis: Analysis, passes: Passes, tempered: bool = False) -> Self:
+        """If `tempered`, its gradient takes the power to which the likelihood is raised."""
+        density = prepare(analysis, passes)
 
-        def evaluate(
-            target: Target, triangles: Mapping[str, QRFactor], evidence: Packed, x: Array
-        ) -> tuple[Array, Array]:
-            if condensed is not None:
-                target = condensed.apply_to(target, triangles)
-            if chart is None:
-                return target.value_and_grad(x)
-            return chart.value_and_grad(target, evidence.open(), x)
+        def trace() -> tuple[Program, PyTree]:
+            found = Gradient.of(density, tempered)
+            return found.program, found.statistics
 
-        triangles = {} if condensed is None else condensed.triangles
-        position = jax.ShapeDtypeStruct((target.size,), target.dtype)
-        evidence = chart and Packed.of(chart.blank(target))
-        program = stage(target.compact(evaluate), target, triangles, evidence, position)
-        offset = None if condensed is None else np.asarray(condensed.offset, target.dtype)
-        return cls(Gradient(program, target, triangles), chart, offset)
+        program, statistics = analysis.plan(("gradient", passes.key, tempered), trace)
+        return cls(Gradient(program, analysis.target, statistics), density, analysis, passes)
 
     @property
     def target(self) -> Target:
-        return self.gradient.target
+        return self.density.target
+
+    @property
+    def coordinates(self) -> Coordinates | None:
+        return self.density.coordinates
+
+    @property
+    def size(self) -> int:
+        return self.density.size
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        return self.density.offset
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether its coordinates factor a matrix for which float32 has too few digits."""
+        return False
 
     @property
     def cost(self) -> float:

@@ -15,8 +15,9 @@ from jaxprob.models.outline import require_mapping
 from jaxprob.models.protocol import Request
 from jaxprob.models.trace import aux_of
 from jaxprob.random import variates
+from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.blame import no_start_error
-from jaxprob.targets.passes.reparam.reparameterization import Reparameterization
+from jaxprob.targets.coordinates import Coordinates
 from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
@@ -38,16 +39,16 @@ class Starts(NamedTuple):
     @classmethod
     def prepare(cls, subject: Any, init: Any, key: Array, count: int) -> "Starts":
         """From a user's target and `init=`, for `count` chains."""
-        init = values_of(init, key, count)
-        target = Target.of(subject, init)
-        target.require_unknowns()
-        return cls(target, {} if init is None else _read_init(target, init, count))
+        analysis, given = analyse(subject, init, key, count)
+        return cls(analysis.target, given)
 
-    def from_noise(self, normals: AnyArray, chart: Reparameterization | None = None) -> AnyArray:
-        """From normal noise of shape (chain, NUM_CANDIDATES or more, size), on any chart."""
+    def from_noise(self, normals: AnyArray, coordinates: Coordinates | None = None) -> AnyArray:
+        """From normal noise of shape (chain, NUM_CANDIDATES or more, size), in any coordinates."""
         points = _spread(normals[:, :NUM_CANDIDATES])
         return (
-            call_traced(functools.partial(_impose, chart), self, points) if self.given else points
+            call_traced(functools.partial(_impose, coordinates), self, points)
+            if self.given
+            else points
         )
 
     def are_in_other_units(self, log_densities: np.ndarray) -> bool:
@@ -56,11 +57,13 @@ class Starts(NamedTuple):
         return not self.given and bool((usual < _FAR).any() and not (usual >= _FAR).any())
 
     def from_prior(
-        self, points: np.ndarray, key: Array, chart: Reparameterization | None
+        self, points: np.ndarray, key: Array, coordinates: Coordinates | None
     ) -> np.ndarray:
         """With draws from the prior, which knows the units, in place of the usual candidates."""
         usual = points[:, :_USUAL]
-        drawn = call_traced(functools.partial(_draw_from_prior, chart), self.target, usual, key)
+        drawn = call_traced(
+            functools.partial(_draw_from_prior, coordinates), self.target, usual, key
+        )
         return np.concatenate([gathered(drawn), points[:, _USUAL:]], axis=1)
 
     def draw(self, key: Array, count: int) -> Array:
@@ -69,14 +72,22 @@ class Starts(NamedTuple):
         return self.from_noise(noise.at[0, -1].multiply(1e-12))
 
 
+def analyse(subject: Any, init: Any, key: Array, count: int) -> tuple[Analysis, Sites]:
+    """A user's target, and the values that `init=` gives to `count` chains."""
+    init = values_of(init, key, count)
+    analysis = Analysis.of(subject, init)
+    analysis.target.require_unknowns()
+    return analysis, {} if init is None else _read_init(analysis, init, count)
+
+
 def values_of(init: Any, key: Array, count: int) -> Any:
     """`init` itself, or the values for `count` starts if it is the result of a fit."""
     is_fitted = hasattr(init, "_as_init")
     return init._as_init(jax.random.fold_in(key, NUM_CANDIDATES), count) if is_fitted else init
 
 
-def _read_init(target: Target, init: Any, count: int) -> Sites:
-    outline, values = target.outline(), target.naming.to_sites(init)
+def _read_init(analysis: Analysis, init: Any, count: int) -> Sites:
+    outline, values = analysis.outline, analysis.target.naming.to_sites(init)
     require_mapping(values, "init")
     outline.check_names(values, "init", "unknown", "record")
     shapes = outline.shapes("unknown")
@@ -90,7 +101,7 @@ def _read_init(target: Target, init: Any, count: int) -> Sites:
     return given
 
 
-def _impose(chart: Reparameterization | None, starts: Starts, points: Array) -> Array:
+def _impose(coordinates: Coordinates | None, starts: Starts, points: Array) -> Array:
     target, (chains, count, _) = starts.target, points.shape
 
     shapes = target.outline().shapes("unknown")
@@ -98,20 +109,21 @@ def _impose(chart: Reparameterization | None, starts: Starts, points: Array) -> 
         name: jnp.broadcast_to(x, (count, chains, *shapes[name])).swapaxes(0, 1)
         for name, x in starts.given.items()
     }
-    return map_in_blocks(lambda x: _holding(chart, target, *x), (values, points), (chains, count))
+    return map_in_blocks(
+        lambda x: _holding(coordinates, target, *x), (values, points), (chains, count)
+    )
 
 
-def _holding(
-    chart: Reparameterization | None, target: Target, values: Sites, point: Array
-) -> Array:
+def _holding(coordinates: Coordinates | None, target: Target, values: Sites, point: Array) -> Array:
     """The point, moved so that some sites have these values."""
-    if chart is not None:
-        return chart.impose(target, chart.blank(target), values, point)
+    if coordinates is not None:
+        whole = jnp.pad(point, (0, coordinates.num_integrated))
+        return coordinates.impose(target, coordinates.blank(target), values, whole)[: len(point)]
     return target.packing.pack(target.unconstrain(values, target.packing.unpack(point)))
 
 
 def _draw_from_prior(
-    chart: Reparameterization | None, target: Target, points: Array, key: Array
+    coordinates: Coordinates | None, target: Target, points: Array, key: Array
 ) -> Array:
     """A site that has no draws, such as a `Flat` one, stays where the point has it."""
 
@@ -125,8 +137,9 @@ def _draw_from_prior(
                 value = request.distribution.support.bijector().forward(request.given.z)
             return value, value
 
-        values = aux_of(target.run_with(choose, z=target.packing.unpack(point)))
-        return _holding(chart, target, values, point)
+        z = target.packing.unpack(jnp.resize(point, (target.size,)))
+        values = aux_of(target.run_with(choose, z=z))
+        return _holding(coordinates, target, values, point)
 
     shape = points.shape[:2]
     replace = target.compact(replace)

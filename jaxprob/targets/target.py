@@ -20,7 +20,7 @@ from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, keep_inside, log_prob_of_unconstrained
 from jaxprob.models.axis_labels import AxisLabels
-from jaxprob.models.enumeration.plan import Density, Enumeration
+from jaxprob.models.enumeration.plan import Enumeration, Scoring
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
 from jaxprob.models.protocol import Chooser, Request
@@ -36,6 +36,7 @@ from jaxprob.models.trace import (
 )
 from jaxprob.targets.adapters import Naming, as_model
 from jaxprob.targets.packing import Packing
+from jaxprob.tracing.graph import Graph
 from jaxprob.tracing.loop_vectorization import vectorize_loops
 
 T = TypeVar("T")
@@ -43,6 +44,8 @@ T = TypeVar("T")
 _MANY_SITES = 24  # which only a loop declares
 
 Sites = Mapping[str, Array]
+Weights = Mapping[str, float | Array]  # by which the densities of sites are multiplied
+UNWEIGHTED: Weights = {}
 # The terms of a target at a point, by name. It runs the model through that target.
 Score = Callable[["Target", PyTree], dict[str, Array]]
 Shortcuts = Callable[["Target", Sites], dict[str, Array]]  # the log densities of some sites at z
@@ -71,23 +74,31 @@ class Target(Pytree):
         by_gradients: bool = True,
     ) -> "Target":
         """From whatever a user may pass. `example` shows the argument of a plain function."""
-        subject = subject._as_target() if hasattr(type(subject), "_as_target") else subject
-        is_known = isinstance(subject, Target)
-        model, naming = (subject.model, subject.naming) if is_known else as_model(subject, example)
+        model, naming, known = read_subject(subject, example)
         outline = model._outline()
         if check_indices:
             model._check_data(outline)
+        target = cls.outlined(model, naming, outline)
+        if not by_gradients:
+            return target
+        return target._with(summation=target.enumeration(outline, known))
+
+    @classmethod
+    def outlined(cls, model: Model, naming: Naming, outline: Outline) -> "Target":
+        """Before its discrete unknowns are enumerated."""
         unknowns = outline.of_kind("unknown")
         effects = tuple(name for name, info in unknowns.items() if info.may_be_an_effect)
         angles = tuple(name for name, info in unknowns.items() if info.is_angle)
         packing, legend = Packing.of(outline, naming.names), AxisLabels.of(model, outline)
         observed = outline.of_kind("observed")
-        target = cls(model, naming, packing, effects, angles, legend)._with(
+        return cls(model, naming, packing, effects, angles, legend)._with(
             normal_data=tuple(name for name, info in observed.items() if info.family == "Normal"),
             has_many_sites=len(outline.sites) >= _MANY_SITES,
         )
-        if not by_gradients:
-            return target
+
+    def enumeration(self, outline: Outline, known: Enumeration | None) -> Enumeration | None:
+        """The plan for its discrete unknowns. `known` is one that was made for it before."""
+        unknowns = outline.of_kind("unknown")
         for name, info in unknowns.items():
             if info.unconstrained_shape is None and not info.is_discrete:
                 raise ValueError(
@@ -95,11 +106,11 @@ class Target(Pytree):
                     " gradients cannot move. Observe it, or write it with a discrete site."
                 )
         if not any(info.is_discrete for info in unknowns.values()):
-            return target
-        if is_known and subject.summation and is_traced(model):  # whose bounds may be traced now
-            return target._with(summation=subject.summation)
-        z = target.packing.unpack(np.zeros(target.size, target.dtype))
-        return target._with(summation=Enumeration.of(target._density(_score, z), outline))
+            return None
+        if known and is_traced(self.model):  # whose bounds may be traced now
+            return known
+        z = self.packing.unpack(np.zeros(self.size, self.dtype))
+        return Enumeration.of(self._density(_score, z), outline)
 
     @property
     def size(self) -> int:
@@ -130,6 +141,24 @@ class Target(Pytree):
         """The continuous sites whose supports depend on a discrete unknown."""
         dependents = () if self.summation is None else self.summation.dependents
         return [name for name in self.packing.names if name in dependents]
+
+    @property
+    def discrete_sites(self) -> list[str]:
+        return [] if self.summation is None else self.summation.sites
+
+    @property
+    def data(self) -> "Target":
+        """What is given to the graphs that `graph` makes."""
+        return self._with(discrete=None, shortcuts=None)
+
+    def graph(self, f: Callable[["Target", Sites], PyTree], kind: type[Graph]) -> Graph:
+        """Of `f(target, z)`, in which every unknown is followed, the discrete ones too."""
+
+        def at(target: Target, point: Sites) -> PyTree:
+            return f(target.at(point), {name: point[name] for name in self.packing.names})
+
+        z = self.packing.unpack(np.zeros(self.size, self.dtype))
+        return kind.of(at, self.data, z | dict(self.at({}).discrete or {}))
 
     def require_unknowns(self) -> None:
         if self.size == 0 and self.summation is None:
@@ -194,17 +223,15 @@ class Target(Pytree):
             return self.model._differentiable(lambda: [*score(self, point).values()])
         return self.summation.terms(self._density(score, point))
 
-    def terms(
-        self, z: Sites, jacobian: bool = True, weights: Mapping[str, float] = {}
-    ) -> list[Array]:
+    def terms(self, z: Sites, jacobian: bool = True, weights: Weights = UNWEIGHTED) -> list[Array]:
         """`weights` scale the densities of sites."""
         return self.summed(functools.partial(_score, jacobian=jacobian, weights=weights), z)
 
-    def total(self, z: Sites, jacobian: bool = True, weights: Mapping[str, float] = {}) -> Array:
+    def total(self, z: Sites, jacobian: bool = True, weights: Weights = UNWEIGHTED) -> Array:
         """Samplers and fitters reject whatever is not finite, so the terms are simply added."""
         return add_terms(self.terms(z, jacobian, weights))
 
-    def log_density(self, x: Array, weights: Mapping[str, float] = {}) -> Array:
+    def log_density(self, x: Array, weights: Weights = UNWEIGHTED) -> Array:
         return self.total(self.packing.unpack(x), weights=weights).astype(x.dtype)
 
     @full_precision()  # for the backward pass of a user's own rule too
@@ -270,18 +297,30 @@ class Target(Pytree):
                 )
         return self.packing.pack(sites)
 
-    def _density(self, score: Score, point: PyTree) -> Density:
+    def _density(self, score: Score, point: PyTree) -> Scoring:
         def at(model: Model, point: PyTree, values: Sites) -> dict[str, Array]:
             return score(self._with(model=model, discrete=values), point)
 
-        return Density(at, self.model, point)
+        return Scoring(at, self.model, point)
+
+
+def read_subject(subject: Any, example: Any) -> tuple[Model, Naming, Enumeration | None]:
+    """Whatever a user may pass as a model, with any plan for its discrete unknowns that it has."""
+    subject = subject._as_target() if hasattr(type(subject), "_as_target") else subject
+    if isinstance(subject, Target):
+        return subject.model, subject.naming, subject.summation
+    return *as_model(subject, example), None
+
+
+def weighted(terms: Sites, weights: Weights) -> dict[str, Array]:
+    return {name: weights[name] * x if name in weights else x for name, x in terms.items()}
 
 
 def _score(
-    target: Target, z: Sites, jacobian: bool = True, weights: Mapping[str, float] = {}
+    target: Target, z: Sites, jacobian: bool = True, weights: Weights = UNWEIGHTED
 ) -> dict[str, Array]:
     trace = target.shortened(target.run(z), z)
-    terms = {n: weights[n] * x if n in weights else x for n, x in densities(trace, z).items()}
+    terms = weighted(densities(trace, z), weights)
     return terms | (named("log determinant", aux_of(trace)) if jacobian else {})
 
 

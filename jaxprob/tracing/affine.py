@@ -1,6 +1,5 @@
-"""A long array of a circuit as `matrix @ x + offset`, where only the few numbers x are followed."""
+"""A long array of a graph as `matrix @ x + offset`, where only the few numbers x are followed."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
@@ -8,11 +7,12 @@ import numpy as np
 
 from jaxprob.core.arrays import AnyArray
 from jaxprob.tracing import numpy_rules
-from jaxprob.tracing.circuit import Circuit, Node, Step
+from jaxprob.tracing.graph import Graph, Node, Step
+from jaxprob.tracing.primitives import REARRANGING
 
 _LINEAR_IN_ALL = (
     *("add", "sub", "neg", "copy", "convert_element_type", "reduce_sum", "select_n"),
-    *("gather", "dynamic_slice", "pad", "rev", "stack", *numpy_rules.REARRANGING),
+    *("gather", "dynamic_slice", "pad", "rev", "stack", *REARRANGING),
 )
 _LINEAR_IN_ONE = ("mul", "dot_general")
 
@@ -23,43 +23,51 @@ class Affine(NamedTuple):
     steps: list[Step]  # from them to the output
 
     @classmethod
-    def find(cls, circuit: Circuit, output: Node, largest: int) -> Self | None:
+    def find(cls, graph: Graph, output: Node, largest: int) -> Self | None:
         """The sources are the last followed values that have at most `largest` elements."""
         wanted, steps = {output}, list[Step]()
-        for step in reversed(circuit.needed_for([output])):
+        for step in reversed(graph.needed_for([output])):
             reached = [x for x in step.outputs if x in wanted and x.is_followed]
-            if any(size_of(x) > largest for x in reached):
+            if any(x.size > largest for x in reached):
                 if not _is_linear(step):
                     return None
                 steps.insert(0, step)
                 wanted.update(step.inputs)
         read = dict.fromkeys([output, *(x for step in steps for x in step.inputs)])
         sources = [x for x in read if x.is_followed and x.maker not in steps]
-        is_sound = all(size_of(x) <= largest and x.aval.dtype.kind == "f" for x in sources)
+        is_sound = all(x.size <= largest and x.is_real for x in sources)
         return cls(output, sources, steps) if is_sound else None
 
     @property
     def size(self) -> int:
-        return sum(map(size_of, self.sources))
+        return sum(node.size for node in self.sources)
 
     @property
     def work(self) -> int:
         """The numbers that the steps read."""
-        return sum(size_of(x) for step in self.steps for x in step.inputs)
+        return sum(x.size for step in self.steps for x in step.inputs)
 
-    def coefficients(self, circuit: Circuit) -> Iterator[np.ndarray]:
+    def unpack(self, x: AnyArray) -> dict[Node, AnyArray]:
+        """The value of each source. A NumPy vector keeps its own precision."""
+        ends = np.cumsum([node.size for node in self.sources], dtype=int)
+        parts = {n: x[end - n.size : end] for n, end in zip(self.sources, ends, strict=True)}
+        keeps = isinstance(x, np.ndarray)
+        return {
+            n: v.reshape(n.shape).astype(v.dtype if keeps else n.aval.dtype)
+            for n, v in parts.items()
+        }
+
+    def coefficients(self, graph: Graph) -> Iterator[np.ndarray]:
         """The offset, and then each column, in float64. Nothing, if the data is traced."""
         needed = [self.output, *(x for step in self.steps for x in step.inputs)]
-        fixed = {x: circuit.numbers(x) for x in needed if not x.is_followed}
+        fixed = {x: graph.numbers(x) for x in needed if not x.is_followed}
         data = {x: _widened(numbers) for x, numbers in fixed.items() if numbers is not None}
         if len(data) == len(fixed):
             yield (offset := self._at(data, np.zeros(self.size)))
             yield from (self._at(data, unit) - offset for unit in np.eye(self.size))
 
     def _at(self, data: dict[Node, np.ndarray], x: np.ndarray) -> np.ndarray:
-        values, start = dict(data), 0
-        for node in self.sources:
-            values[node] = x[start : (start := start + size_of(node))].reshape(node.shape)
+        values = data | self.unpack(x)
         for step in self.steps:
             (output,), inputs = step.outputs, [values[node] for node in step.inputs]
             if numpy_rules.has_rule(step.equation):
@@ -70,13 +78,9 @@ class Affine(NamedTuple):
         return values[self.output]
 
 
-def size_of(x: Node | AnyArray) -> int:
-    return math.prod(x.shape)
-
-
 def _is_linear(step: Step) -> bool:
     followed = [x for x in step.inputs if x.is_followed]
-    if any(x.aval.dtype.kind != "f" for x in (*followed, *step.outputs)):
+    if not all(x.is_real for x in (*followed, *step.outputs)):
         return False
     if step.name == "div":
         return not step.inputs[1].is_followed

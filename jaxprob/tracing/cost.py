@@ -8,7 +8,7 @@ from typing import Any
 
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from jaxprob.tracing.hoisting import COSTLY
+from jaxprob.tracing.primitives import COSTLY, FACTORISATIONS
 
 _ITERATIONS = 10  # supposed for a loop of unknown length
 
@@ -33,7 +33,7 @@ def _of_equation(equation: Any) -> float:
         (summed, _), _ = params["dimension_numbers"]
         terms = math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
         return 0.25 * terms * equation.outvars[0].aval.size
-    if name in ("cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"):
+    if name in FACTORISATIONS:
         return 0.25 * _largest(equation) * equation.invars[0].aval.shape[-1]
     return 5 + _largest(equation) * (1 if name in (*COSTLY, "gather") else 0.05)
 

@@ -10,14 +10,9 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import JaxprEqn
 
-from jaxprob.tracing.jaxprs import BODIES, bind, interpret
+from jaxprob.tracing.jaxprs import bind, interpret
+from jaxprob.tracing.primitives import BODIES, COSTLY
 
-COSTLY = (
-    *("atan2", "cos", "exp", "expm1", "log", "log1p", "logistic", "pow", "sin", "tan", "tanh"),
-    *("bessel_i0e", "bessel_i1e", "digamma", "erf", "erf_inv", "erfc", "igamma", "lgamma"),
-    *("cholesky", "dot_general", "eigh", "lu", "qr", "svd", "triangular_solve"),
-    *("cond", "cumsum", "scan", "sort", "while"),
-)
 _MANY_OPERANDS = 8  # such as the data of many sites, joined into one array
 
 
@@ -50,7 +45,9 @@ def hoist(jaxpr: Any, constants: Sequence[Any], *fixed: Any) -> Callable[..., li
         if equation.effects or not all(type(x) is _Fixed for x in inputs):
             return [None] * len(equation.outvars)
         outputs = bind(equation, [x.value for x in inputs])
-        is_costly = equation.primitive.name in COSTLY or len(inputs) >= _MANY_OPERANDS
+        is_costly = (
+            equation.primitive.name in (*COSTLY, "scatter-add") or len(inputs) >= _MANY_OPERANDS
+        )
         saves_work = is_costly or any(x.saves_work for x in inputs)
         if saves_work and equation.primitive.name != "broadcast_in_dim":
             hoisted[number] = outputs

@@ -1,34 +1,49 @@
 """Reading and running jaxprs, in the same way on every supported version of JAX."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
+
+from jaxprob.tracing.primitives import CALLS, CONTROL_FLOW
 
 T = TypeVar("T")
 
-# The primitives that only call a jaxpr, and the parameter that holds it.
-CALLS = {"jit": "jaxpr", "remat2": "jaxpr"} | dict.fromkeys(
-    ["call", "closed_call", "eval_jaxpr"], "call_jaxpr"
-)
-_CONTROL = (*CALLS, "cond", "scan", "while")
-# With those that also carry a derivative rule, for a reader that needs only values.
-BODIES = CALLS | dict.fromkeys(["custom_jvp_call", "custom_vjp_call"], "call_jaxpr")
-
-# Those that copy elements from place to place, wherever their integer operands and parameters say.
-MOVES = (
-    *("concatenate", "dynamic_slice", "dynamic_update_slice", "gather", "pad", "rev", "scatter"),
-    *("slice", "split", "stack", "tile", "unstack"),
-)
+_CONTROL = (*CALLS, *CONTROL_FLOW)
 
 NEEDS_VALUES = (jax.errors.ConcretizationTypeError, jax.errors.JAXIndexError)
 
 
 def is_inexact(array: Any) -> bool:
     return bool(jnp.issubdtype(array.dtype, jnp.inexact))
+
+
+def shape_of(value: Var | Literal) -> tuple[int, ...]:
+    return getattr(value.aval, "shape", ())
+
+
+def snapshot(constant: Any) -> Any:
+    """A NumPy array may be edited in place, while JAX knows how it lowered it by identity."""
+    is_mutable = hasattr(constant, "__array__") and not isinstance(constant, jax.Array)
+    return np.array(constant) if is_mutable and not getattr(constant, "weak_type", 0) else constant
+
+
+def equations_in(equations: Iterable[JaxprEqn]) -> Iterator[JaxprEqn]:
+    """With all those inside them, at any depth."""
+    for equation in equations:
+        yield equation
+        for body in jaxprs_in_params(equation.params):
+            yield from equations_in(body.eqns)
+
+
+def calls_back(equation: JaxprEqn) -> bool:
+    """Whether it has an effect or calls Python, which `vmap` would repeat, reorder or refuse."""
+    inside = equations_in([equation])
+    return bool(equation.effects) or any("callback" in x.primitive.name for x in inside)
 
 
 def name_of(equation: JaxprEqn) -> str:

@@ -18,13 +18,29 @@ import numpy as np
 from jax import Array
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jaxprob.core.arrays import is_traced
-from jaxprob.tracing.jaxprs import BODIES, bind, interpret, touches_ref
+from jaxprob.core.arrays import is_traced, take
+from jaxprob.tracing.jaxprs import bind, equations_in, interpret, touches_ref
+from jaxprob.tracing.primitives import (
+    BODIES,
+    ELEMENTWISE,
+    FACTORISATIONS,
+    MOVES,
+    REARRANGING,
+    REDUCTIONS,
+)
 
 T = TypeVar("T")
 
 _FEWEST = 8  # steps of a kind, or operands of one step, that are worth taking together
 _ADDITIONS = ("add", "add_any")
+# Another library's primitives may treat a batch as more than its rows, so they run one by one.
+_SHARED = frozenset(
+    [
+        *(*ELEMENTWISE, *REDUCTIONS, *REARRANGING, *MOVES, *FACTORISATIONS, *BODIES),
+        *("bitcast_convert_type", "cumlogsumexp", "cumsum", "dot_general", "iota", "scan"),
+        *("optimization_barrier", "scatter-add", "sort"),
+    ]
+)
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -127,10 +143,11 @@ def _by_kind(steps: list[_Step]) -> list[list[_Step]]:
 
 
 def _can_share(step: _Step) -> bool:
-    """Keys, tokens and the like cannot be stacked as numbers are."""
+    """Keys cannot be stacked as numbers are, and `vmap` runs a branch that is not taken."""
     dtypes = (getattr(x.aval, "dtype", object) for x in (*step.inputs, *step.outputs))
     are_numbers = all(x == np.bool_ or jnp.issubdtype(x, np.number) for x in dtypes)
-    return are_numbers and not step.equation.effects
+    inside = {equation.primitive.name for equation in equations_in([step.equation])}
+    return are_numbers and inside <= _SHARED and not step.equation.effects
 
 
 def _run(alike: list[_Step]) -> None:
@@ -202,4 +219,4 @@ def _joined(values: Sequence[_Value]) -> Array:
 def _take(array: Array, rows: np.ndarray) -> Array:
     if len(rows) and (np.diff(rows) == 1).all():
         return array[rows[0] : rows[-1] + 1]
-    return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return take(array, rows)

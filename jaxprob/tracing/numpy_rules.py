@@ -11,28 +11,42 @@ from jax.extend.core import JaxprEqn
 
 from jaxprob.core.arrays import AnyArray, is_traced
 from jaxprob.tracing.jaxprs import bind
+from jaxprob.tracing.primitives import REARRANGING
 
 
 def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+    if a.dtype.kind == "f":
+        return a / b
+    return np.where(b == 0, np.array(-1).astype(a.dtype), (a - np.fmod(a, b)) // b)
+
+
+def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.fmod(a, b) if a.dtype.kind == "f" else np.where(b == 0, a, np.fmod(a, b))
+
+
+def _shift_right(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Without the sign's extension."""
+    unsigned = np.dtype(f"u{a.dtype.itemsize}")
+    return (a.astype(unsigned) >> b.astype(unsigned)).astype(a.dtype)
 
 
 ELEMENTWISE: dict[str, Callable[..., np.ndarray]] = {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "rem": np.fmod},
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "rem": _remainder},
     **{"neg": np.negative, "abs": np.abs, "sign": np.sign, "square": np.square},
     **{"floor": np.floor, "ceil": np.ceil, "min": np.minimum, "max": np.maximum},
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"eq": np.equal, "ne": np.not_equal, "and": np.bitwise_and, "or": np.bitwise_or},
-    **{"not": np.invert, "shift_right_logical": np.right_shift},
+    **{"not": np.invert, "shift_right_logical": _shift_right},
     **dict.fromkeys(["convert_element_type", "copy", "device_put", "stop_gradient"], np.asarray),
     "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
 }
-# Those that only put elements in other places.
-REARRANGING = ("broadcast_in_dim", "concatenate", "reshape", "slice", "squeeze", "transpose")
 _REDUCING: dict[str, Callable[..., np.ndarray]] = {"reduce_sum": np.sum, "reduce_prod": np.prod}
 _ACCUMULATING: dict[str, Callable[..., np.ndarray]] = {"cumsum": np.cumsum, "cumprod": np.cumprod}
 _OTHERS = ("dot_general", "integer_pow", "iota")
 _NAMES = frozenset([*ELEMENTWISE, *REARRANGING, *_REDUCING, *_ACCUMULATING, *_OTHERS])
+
+# In these NumPy's arithmetic is JAX's. Half precision and complex numbers are left to JAX.
+_SHARED_DTYPES = frozenset(map(np.dtype, "?bhilBHILfd"))
 
 
 def is_readable(x: AnyArray) -> bool:
@@ -46,7 +60,17 @@ def is_readable(x: AnyArray) -> bool:
 def has_rule(equation: JaxprEqn) -> bool:
     name, params = equation.primitive.name, equation.params
     is_unusual = params.get("reverse") or (name == "reshape" and params["dimensions"] is not None)
-    return name in _NAMES and not is_unusual and len(equation.outvars) == 1
+    is_shared = all(dtype in _SHARED_DTYPES for dtype in _dtypes_in(equation))
+    return name in _NAMES and is_shared and not is_unusual and len(equation.outvars) == 1
+
+
+def can_evaluate(equation: JaxprEqn) -> bool:
+    """Whether NumPy can hold its operands and results, as it cannot a key, and it has no effect."""
+    return not equation.effects and all(isinstance(x, np.dtype) for x in _dtypes_in(equation))
+
+
+def _dtypes_in(equation: JaxprEqn) -> list[object]:
+    return [getattr(v.aval, "dtype", None) for v in (*equation.invars, *equation.outvars)]
 
 
 def evaluate(equation: JaxprEqn, arrays: Sequence[np.ndarray], depth: int) -> list[np.ndarray]:
@@ -54,7 +78,7 @@ def evaluate(equation: JaxprEqn, arrays: Sequence[np.ndarray], depth: int) -> li
     if not has_rule(equation):
         return _in_jax(equation, arrays, depth)
     result, dtype = np.asarray(apply_rule(equation, arrays, depth)), output_of(equation).dtype
-    if result.dtype.kind == "f" and dtype.kind == "i":
+    if result.dtype.kind == "f" and dtype.kind in "iu":
         result = np.nan_to_num(result.astype(float)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
     return [result.astype(dtype, copy=False)]
 

@@ -4,15 +4,43 @@ A carry that only hands on what the last step was given, such as the last state 
 is that step's value shifted by one. Only a carry that feeds on itself still needs a loop.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import JaxprEqn
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 
-from jaxprob.tracing.graph import Graph
-from jaxprob.tracing.jaxprs import split_scan
+from jaxprob.tracing.graph import Graph, Node, sources_of
+from jaxprob.tracing.jaxprs import calls_back, interpret, split_scan, touches_ref
+
+
+class ParallelGraph(Graph):
+    """A graph in which a scan over something followed becomes parallel where it can."""
+
+    def _apply(self, equation: JaxprEqn, nodes: list[Node], origin: JaxprEqn | None) -> list[Node]:
+        if equation.primitive.name != "scan" or not _should_open(equation, nodes):
+            return super()._apply(equation, nodes, origin)
+        scan, histories = ParallelScan(equation), []
+        if scan.recursive:
+            used = [nodes[i] for i in scan.inputs_of_recursion]
+
+            def keep_whole(inner: JaxprEqn, nodes: list[Node]) -> list[Node]:
+                return self._add(inner, nodes, origin or equation)
+
+            histories = interpret(_trace(scan.recur, used), used, keep_whole, self._lift)
+        return self._read(_trace(scan.finish, nodes, histories), [*nodes, *histories], origin)
+
+
+def _should_open(equation: JaxprEqn, inputs: list[Node]) -> bool:
+    is_plain = equation.params["length"] and not equation.params["reverse"]
+    runs_over_followed = any(x.is_followed for x in split_scan(equation, inputs)[2])
+    is_safe = not touches_ref(equation) and not calls_back(equation)
+    return bool(is_plain) and runs_over_followed and is_safe
+
+
+def _trace(f: Callable[..., list[Array]], *groups: Sequence[Node]) -> ClosedJaxpr:
+    return jax.make_jaxpr(f)(*([node.aval for node in group] for group in groups))
 
 
 class ParallelScan:
@@ -20,9 +48,9 @@ class ParallelScan:
 
     def __init__(self, equation: JaxprEqn) -> None:
         body, numbers = equation.params["jaxpr"], range(len(equation.invars))
-        self._graph, self._length = Graph(body, numbers), equation.params["length"]
+        self._graph, self._length = Graph(body, (), numbers), equation.params["length"]
         self._constants, self._carries, self._xs = split_scan(equation, numbers)
-        self._results = body.jaxpr.outvars
+        self._results = self._graph.outputs
         self._next = dict(zip(self._carries, self._results, strict=False))
         self._needs = {i: self._needed_by(i) for i in self._carries}
         needed = {j for i, needs in self._needs.items() if i in needs for j in needs}
@@ -46,7 +74,7 @@ class ParallelScan:
         by_step = {i: inputs[i] for i in self._xs}
         by_step |= zip(self.recursive, histories, strict=True)
 
-        def at_every_step(results: Sequence[object]) -> list[Array]:
+        def at_every_step(results: Sequence[Node]) -> list[Array]:
             return jax.vmap(lambda own: self._evaluate(results, constants | own))(by_step)
 
         # What a carry needs comes before it, since it needs less.
@@ -56,9 +84,8 @@ class ParallelScan:
         results, count = at_every_step(self._results), len(self._carries)
         return [*(x[-1] for x in results[:count]), *results[count:]]
 
-    def _evaluate(self, results: Sequence, given: dict[int, Array]) -> list[Array]:
-        inputs = [given.get(i) for i in range(len(self._graph.code.in_avals))]
-        found = self._graph.evaluate(results, inputs)  # type: ignore[arg-type]
+    def _evaluate(self, results: Sequence[Node], given: dict[int, Array]) -> list[Array]:
+        found = self._graph.evaluate(results, (), given)
         return [jnp.asarray(x, v.aval.dtype) for x, v in zip(found, results, strict=True)]
 
     def _needed_by(self, carry: int) -> set:
@@ -66,7 +93,7 @@ class ParallelScan:
         found: set = set()
         waiting = {carry}
         while waiting:
-            more = self._graph.sources(*(self._next[i] for i in waiting)) - found
+            more = sources_of(self._next[i] for i in waiting) - found
             found |= more
             waiting = {i for i in self._carries if i in more}
         return found

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from jaxprob.core.arrays import is_traced
 from jaxprob.core.pytree import Pytree, static
+from jaxprob.tracing.fingerprints import Fingerprinter
 from jaxprob.tracing.hoisting import hoist
-from jaxprob.tracing.jaxprs import pruned
+from jaxprob.tracing.jaxprs import pruned, snapshot
 
 _LARGEST_INLINED = 32  # the compiler folds small constants away; large ones only slow it down
 _MOST_PROGRAMS = 48  # that are kept compiled. A model's run takes two or three
@@ -32,7 +32,7 @@ class _Code:
 
     @functools.cached_property
     def signature(self) -> Hashable:
-        return _describe_jaxpr(self.jaxpr), _describe(tuple(self.inlined.items())), self.output
+        return Fingerprinter()((self.jaxpr, *self.inlined.items())), self.output
 
     def __hash__(self) -> int:
         return hash(self.signature)
@@ -68,9 +68,9 @@ class Program(Pytree):
 def stage(f: Callable[..., Any], *args: Any) -> Program:
     """Trace `f` now, for arguments of these shapes and dtypes."""
     closed, output = jax.make_jaxpr(lambda *args: f(*args), return_shape=True)(*args)
-    constants = dict(enumerate(closed.consts))
+    constants = dict(enumerate(map(snapshot, closed.consts)))
     small = [i for i, value in constants.items() if _is_small(value)]
-    inlined = {i: _snapshot(constants.pop(i)) for i in small}
+    inlined = {i: constants.pop(i) for i in small}
     return Program(constants, _Code(closed, inlined, jax.tree.structure(output)))
 
 
@@ -128,57 +128,3 @@ def compile_ahead(threads: Executor, f: Callable[..., Any], *args: Any) -> Compi
 
 def _is_small(constant: Any) -> bool:
     return not is_traced(constant) and np.size(constant) <= _LARGEST_INLINED
-
-
-def _snapshot(constant: Any) -> Any:
-    """JAX remembers how it lowered a NumPy array by that array's identity, so it gets a new one."""
-    return constant if isinstance(constant, jax.Array) else np.array(constant)
-
-
-def _describe_jaxpr(jaxpr: Jaxpr) -> Hashable:
-    numbers: dict[Any, int] = {}
-
-    def describe_variables(variables: Any) -> Hashable:
-        return tuple(
-            (np.asarray(v.val).tobytes(), v.aval)
-            if isinstance(v, Literal)
-            else (numbers.setdefault(v, len(numbers)), v.aval)
-            for v in variables
-        )
-
-    def describe_equation(equation: Any) -> Hashable:
-        params = equation.params
-        if equation.primitive.name in ("custom_jvp_call", "custom_vjp_call"):
-            params = {"call_jaxpr": params["call_jaxpr"]}  # the rules are new objects each time
-        elif equation.primitive.name == "exclude_unused":
-            params = {"shortcut": params["shortcut"]}  # and so is the definition
-        variables = describe_variables([*equation.invars, *equation.outvars])
-        return equation.primitive, variables, tuple(params), tuple(map(_describe, params.values()))
-
-    inputs = describe_variables([*jaxpr.constvars, *jaxpr.invars])
-    return inputs, tuple(map(describe_equation, jaxpr.eqns)), describe_variables(jaxpr.outvars)
-
-
-def _describe(value: Any) -> Hashable:
-    """A hashable stand-in that is equal only for equal values."""
-    if value is None or isinstance(value, str | int | np.dtype):
-        return value
-    if isinstance(value, ClosedJaxpr):
-        return _describe_jaxpr(value.jaxpr), _describe(tuple(value.consts))
-    if isinstance(value, Jaxpr):
-        return _describe_jaxpr(value)
-    if isinstance(value, tuple | list):
-        return tuple(map(_describe, value))
-    if isinstance(value, jax.core.Tracer):
-        return object()
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        with jax.ensure_compile_time_eval():
-            return value.dtype, _describe(jax.random.key_data(value))
-    if hasattr(value, "__array__"):
-        array = np.asarray(value)
-        return array.dtype, array.shape, array.tobytes()
-    try:
-        hash(value)
-    except TypeError:
-        return object()  # equal to nothing, which at worst compiles again
-    return value

@@ -10,7 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxprob as jp
+from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.passes.reparam.survey import survey
+from jaxprob.targets.prepare import Passes
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
 from tests.helpers import KEY, assert_moments, compilations, quietly
@@ -47,6 +49,10 @@ KEPT = {
 }
 
 
+def staged_plainly(target):
+    return StagedTarget.of(Analysis.of(target), Passes(gaussians=False, reparameterize=False))
+
+
 @jax.custom_jvp
 def doubled_slope(x):
     return x + 0.0
@@ -63,9 +69,9 @@ def test_a_condensed_likelihood_has_the_density_and_gradient_of_its_rows(name, x
         site("y", (CONDENSED | KEPT)[name](b, s))
 
     target, x = Target.of(jp.condition(model(), y=Y)), np.array([0.3, -0.7, 0.5, 0.2])
-    staged = StagedTarget.of(target, condense=True)
+    staged = staged_plainly(target)
     assert (staged.offset is not None) == (name in CONDENSED)
-    value, gradient = jax.jit(lambda g: g.prepare()(None)(x))(staged.gradient)
+    value, gradient = jax.jit(lambda g: g.given()(x))(staged.gradient)
     expected = jax.jit(Target.value_and_grad)(target, x)
     assert_allclose(value + (staged.offset or 0), expected[0], 1e-11)
     assert_allclose(gradient, expected[1], 1e-9)
@@ -130,8 +136,8 @@ def in_a_loop(count, chained=False):
 def test_sites_in_a_loop_are_taken_together(chained, x64):
     small, large = (Target.of(in_a_loop(count, chained)) for count in (64, 128))
     x = np.random.default_rng(0).normal(size=small.size)
-    staged = StagedTarget.of(small)
-    found = jax.jit(lambda g: g.prepare()(None)(x))(staged.gradient)
+    staged = staged_plainly(small)
+    found = jax.jit(lambda g: g.given()(x))(staged.gradient)
     values = small.constrain(small.packing.unpack(x))
     effects = np.array([values[f"x{i}"] for i in range(64)])
     locs = np.append(values["mean"], effects[:-1]) if chained else values["mean"]
@@ -144,7 +150,7 @@ def test_sites_in_a_loop_are_taken_together(chained, x64):
     )
     assert_allclose(found[0], expected, 1e-12)
     assert_allclose(found[1], small.value_and_grad(x)[1], 1e-9)
-    few, many = (len(x.gradient.program.code.jaxpr.eqns) for x in (staged, StagedTarget.of(large)))
+    few, many = (len(x.gradient.program.code.jaxpr.eqns) for x in (staged, staged_plainly(large)))
     assert many - few < 64 * 8  # each pair of sites traces some eighty
 
 

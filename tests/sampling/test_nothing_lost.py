@@ -12,9 +12,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jaxprob as jp
-from jaxprob.targets.staged import StagedTarget
+from jaxprob.targets.density import Density
+from jaxprob.targets.staged import Gradient
 from jaxprob.targets.target import Target
-from jaxprob.tracing.jaxprs import BODIES
+from jaxprob.tracing.primitives import BODIES
 from tests.helpers import KEY, assert_moments, quietly
 
 SETTING = {"scale": 1.0}
@@ -136,7 +137,7 @@ def test_products_keep_every_digit_on_a_gpu_unless_the_user_asks_otherwise(asked
 
     target = Target.of(jp.condition(regression(np.ones((3, 2))), y=np.zeros(3)))
     with jax.default_matmul_precision(asked):
-        found = list(precisions_in(StagedTarget.of(target).gradient.program.code.jaxpr))
+        found = list(precisions_in(Gradient.of(Density(target)).program.code.jaxpr))
     expected = jax.lax.Precision.DEFAULT if asked else jax.lax.Precision.HIGHEST
     assert found == [(expected, expected)] * 2  # the product, and its transpose
 

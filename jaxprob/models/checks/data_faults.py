@@ -7,9 +7,7 @@ import numpy as np
 
 from jaxprob.models.flow import Flow, Step, Value
 from jaxprob.tracing import numpy_rules
-
-_UNARY = ("cos", "exp", "expm1", "log", "log1p", "logistic", "sin", "sqrt", "tanh", "integer_pow")
-_ELEMENTWISE = frozenset([*numpy_rules.ELEMENTWISE, *_UNARY, "pow"])
+from jaxprob.tracing.primitives import ELEMENTWISE, REARRANGING
 
 
 class DataFault(NamedTuple):
@@ -60,11 +58,11 @@ def _follow(step: Step, wrong: Mapping[Value, np.ndarray]) -> np.ndarray | None:
     if step.name in ("gather", "dynamic_slice") and first not in wrong:
         flags = next(wrong[index] for index in step.inputs[1:] if index in wrong)
         return picked_by(step, np.asarray(flags.any(-1)) if step.name == "gather" else flags)
-    if step.name not in _ELEMENTWISE and step.name not in numpy_rules.REARRANGING:
+    if step.name not in ELEMENTWISE and step.name not in REARRANGING:
         return None
     shapes = ((1,) * depth + variable.aval.shape for variable in equation.invars)  # type: ignore[attr-defined]
     each = [wrong.get(x, np.zeros(s, bool)) for x, s in zip(step.inputs, shapes, strict=True)]
-    if step.name in numpy_rules.REARRANGING:
+    if step.name in REARRANGING:
         return (
             numpy_rules.apply_rule(equation, each, depth)
             if numpy_rules.has_rule(equation)

@@ -25,7 +25,7 @@ from jaxprob.models.enumeration.variables import (
     compact,
     merge,
 )
-from jaxprob.tracing.circuit import Circuit, Node, Step
+from jaxprob.tracing.graph import Graph, Node, Step
 
 WIDEST = 2**16  # joint outcomes of the variables that meet in one element
 LARGEST = 2**30  # numbers in one array
@@ -70,9 +70,9 @@ class Axes:
     That keeps a concatenation of many pieces narrow, but fails if the pieces meet later.
     """
 
-    def __init__(self, circuit: Circuit, variables: Variables, reuses: bool) -> None:
-        self.circuit, self.variables, self.reuses = circuit, variables, reuses
-        self.steps = circuit.needed_for(jax.tree.leaves(circuit.outputs))
+    def __init__(self, graph: Graph, variables: Variables, reuses: bool) -> None:
+        self.graph, self.variables, self.reuses = graph, variables, reuses
+        self.steps = graph.needed_for(jax.tree.leaves(graph.outputs), effects=True)
         self.alignments: dict[Step, Alignment] = {}
         self.largest = 1
         self._axes: dict[Node, list[Axis]] = {}
@@ -81,7 +81,7 @@ class Axes:
         for number, block in enumerate(variables.blocks):
             for cut in block.cuts:
                 own = cut.by_element(variables.of_block(number))
-                self._axes[circuit.followed[cut.domain.site]] = [Axis(block.num_outcomes, own)]
+                self._axes[graph.followed[cut.domain.site]] = [Axis(block.num_outcomes, own)]
         for step in self.steps:
             if any(map(self.of, step.inputs)):
                 self._follow(step)
@@ -99,7 +99,7 @@ class Axes:
     def _follow(self, step: Step) -> None:
         shared: list[_Shared] = []
         # The columns of an index are about to meet.
-        reuses = self.reuses and step.outputs[0] not in self._indices
+        reuses = self.reuses and self._indices.isdisjoint(step.outputs)
         try:
             inputs = [
                 tuple(
@@ -118,7 +118,7 @@ class Axes:
             self._axes[node] = [Axis(counts[n], own) for n, own in kept.items()]
             outputs.append(tuple(kept))
         self.alignments[step] = Alignment(counts, inputs, outputs)
-        numbers = math.prod(counts) * max(math.prod(node.shape) for node in step.outputs)
+        numbers = math.prod(counts) * max((node.size for node in step.outputs), default=1)
         self.largest = max(self.largest, numbers)
         if is_too_large(counts, numbers):
             everyone = [own for axis in shared for own in axis.ids]
@@ -127,7 +127,7 @@ class Axes:
     def _move(self, step: Step, position: int, axis: Axis) -> list[VariableIds]:
         def constant(other: int) -> np.ndarray | None:
             node = step.inputs[other]
-            return self.circuit.numbers(node) if node.is_constant else None
+            return self.graph.numbers(node) if node.is_constant else None
 
         if position == 0 and step.name in ("gather", "dynamic_slice"):
             return [self._look_up(step, axis.ids) if 0 not in step.outputs[0].shape else None]
@@ -140,7 +140,7 @@ class Axes:
         windows = lookup.that_matter(operand)
         used = {w.column: columns[w.column] for w in windows if w.column is not None}
         if all(column.node.is_constant for column in used.values()):
-            starts = {i: c.starts(self.circuit.numbers(c.node)) for i, c in used.items()}
+            starts = {i: c.starts(self.graph.numbers(c.node)) for i, c in used.items()}
             found = compact(lookup.pick(operand, starts, np))
             return found if found.max() != NOBODY else None
         if len(blocks := self._blocks_among([operand])) > 1:

@@ -23,7 +23,8 @@ from jaxprob.models.outline import Outline, SiteInfo
 from jaxprob.models.protocol import Given, Request, Rule
 from jaxprob.models.rewriting.imputation import SUFFIX, Imputation, imputations
 from jaxprob.models.trace import Factor, Trace, distributions_of, kept_values
-from jaxprob.tracing.circuit import Circuit, Node
+from jaxprob.tracing.graph import Graph, Node
+from jaxprob.tracing.parallel_scan import ParallelGraph
 
 _MOST_OUTCOMES = 2**24  # beyond which float32 cannot tell whole numbers apart
 
@@ -62,11 +63,11 @@ class Survey(NamedTuple):
             if info.unconstrained_shape is not None
         }
         values = {name: jax.ShapeDtypeStruct(x.shape, x.dtype) for name, x in discrete.items()}
-        circuit = Circuit(look, (model, z), values)
-        bounds, kept = circuit.outputs
+        graph = ParallelGraph.of(look, (model, z), values)
+        bounds, kept = graph.outputs
         domains = []
         for name, info in discrete.items():
-            domain = Domain(name, info.shape, *_widest(circuit, name, info, bounds[name]))
+            domain = Domain(name, info.shape, *_widest(graph, name, info, bounds[name]))
             if name in vectors:
                 domain = domain._replace(shape=info.shape[:-1], length=info.shape[-1])
             if name in scored_at:
@@ -95,9 +96,9 @@ def _declared_ends(d: Distribution) -> Iterator[tuple[AnyArray, AnyArray]]:
         d = d.base
 
 
-def _widest(circuit: Circuit, name: str, info: SiteInfo, bounds: _Bounds) -> tuple[int, int]:
+def _widest(graph: Graph, name: str, info: SiteInfo, bounds: _Bounds) -> tuple[int, int]:
     def known(nodes: list[Node]) -> list[np.ndarray]:
-        found = map(circuit.numbers, nodes)
+        found = map(graph.numbers, nodes)
         return [x.astype(float) for x in found if x is not None and not np.isnan(x).all()]
 
     if 0 in info.shape and not name.endswith(SUFFIX):
@@ -107,7 +108,7 @@ def _widest(circuit: Circuit, name: str, info: SiteInfo, bounds: _Bounds) -> tup
     if np.isfinite(high - low):
         return int(np.ceil(low)), int(np.floor(high))
     side, nodes = ("high", bounds.highs) if high == np.inf else ("low", bounds.lows)
-    is_unbounded = circuit.numbers(nodes[0]) is not None
+    is_unbounded = graph.numbers(nodes[0]) is not None
     fault = "is unbounded" if is_unbounded else "has a bound that is traced, or depends on a site"
     other = "leave the gaps out with jp.missing" if name.endswith(SUFFIX) else "observe it"
     raise ValueError(

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import AnyArray, Shape
+from jaxprob.core.strictness import lenient
 from jaxprob.models.enumeration import tables
 from jaxprob.models.enumeration.axes import Axes
 from jaxprob.models.enumeration.buckets import Reduce, joint, log_sum, peak
@@ -30,7 +31,7 @@ class Scheme(NamedTuple):
     def of(cls, axes: Axes, whole: Collection[str] = ()) -> "Scheme":
         """The `whole` terms keep every element as a row."""
         shapes, ids = {}, {}
-        for name, node in axes.circuit.outputs.items():
+        for name, node in axes.graph.outputs.items():
             if own := [axis.ids for axis in axes.of(node)]:
                 shape = np.broadcast_shapes(*(x.shape for x in own))
                 shapes[name] = node.shape if name in whole else shape
@@ -43,12 +44,13 @@ class Scheme(NamedTuple):
 
 
 class Elimination:
+    @lenient
     def __init__(self, scheme: Scheme, reduce: Reduce = log_sum) -> None:
         self._scheme, values = scheme, tables.evaluate(scheme.axes)
         self._resolve = Resolver(
             scheme.axes.variables, lambda node: tables.expand(values[node], node.shape), jnp
         )
-        outputs = scheme.axes.circuit.outputs
+        outputs = scheme.axes.graph.outputs
         self._terms = {name: tables.expand(values[x], x.shape) for name, x in outputs.items()}
         self._dtype = jnp.result_type(*self._terms.values())
         self._tables: dict[Hashable, Array] = {
@@ -60,6 +62,7 @@ class Elimination:
             self._parts[removal.block] = parts
             self._tables[removal.block] = removal.layout.total(self._table(removal), reduce)
 
+    @lenient
     def terms(self) -> list[Array]:
         """Their sum is the log density. It is NaN if traced data breaks what the order assumes."""
         rest = [
@@ -71,6 +74,7 @@ class Elimination:
         alarms = [jnp.where(check(self._resolve), 0, jnp.nan) for check in checks]
         return [*untouched, *rest, *alarms]
 
+    @lenient
     def choose(self, key: Array | None) -> dict[str, Array]:
         """A joint draw of the sites, or without a key their likeliest values."""
         variables = self._scheme.axes.variables
@@ -91,6 +95,7 @@ class Elimination:
             values |= variables.blocks[removal.block].values(chosen[removal.block])
         return values
 
+    @lenient
     def given_the_rest(self, names: Collection[str]) -> dict[str, Array]:
         """For each element of these terms, log(the whole sum / the sum without that element)."""
         scheme = self._scheme

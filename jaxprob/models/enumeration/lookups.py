@@ -9,7 +9,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxprob.core.arrays import AnyArray
 from jaxprob.models.enumeration.variables import merge_along
-from jaxprob.tracing.graph import shape_of
+from jaxprob.tracing.jaxprs import shape_of
 
 
 class Window(NamedTuple):

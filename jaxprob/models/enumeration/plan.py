@@ -23,30 +23,33 @@ from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
 from jaxprob.models.rewriting.imputation import SUFFIX
 from jaxprob.models.trace import add_terms
-from jaxprob.tracing.circuit import Circuit
+from jaxprob.tracing.graph import Graph
 from jaxprob.tracing.jaxprs import is_ref
+from jaxprob.tracing.parallel_scan import ParallelGraph
 
 _NUMBERS_AT_ONCE = 2**21  # in the tables of all the draws that are vectorised together
 
 
-class Density(NamedTuple):
+class Scoring(NamedTuple):
     """`score(model, point, values)` gives the terms by name, at values of the discrete sites."""
 
     score: Callable[[Model, PyTree, Mapping[str, Array]], dict[str, Array]]
     model: Model
     point: PyTree  # whatever stands for the other unknowns
 
-    def trace(self, domains: Collection[Domain]) -> Circuit:
+    def trace(self, domains: Collection[Domain]) -> Graph:
         dtype = jax.dtypes.canonicalize_dtype(int)
         values = {x.site: jax.ShapeDtypeStruct(x.shape + x.event_shape, dtype) for x in domains}
         given = held_to(self.model, domains), self.point
-        circuit = Circuit(lambda own, values: self.score(own[0], own[1], values), given, values)
-        if any(is_ref(v) for equation in circuit.code.eqns for v in equation.invars):
+        graph = ParallelGraph.of(
+            lambda own, values: self.score(own[0], own[1], values), given, values
+        )
+        if any(is_ref(v) for equation in graph.code.eqns for v in equation.invars):
             raise ValueError(
                 f"The discrete unknowns {list(values)} cannot be followed through a mutable array."
                 " Use x.at[i].set(y) instead of jax.new_ref."
             )
-        return circuit
+        return graph
 
 
 class Enumeration(NamedTuple):
@@ -59,11 +62,11 @@ class Enumeration(NamedTuple):
     draws_at_once: int
 
     @classmethod
-    def of(cls, density: Density, outline: Outline) -> "Enumeration":
+    def of(cls, scoring: Scoring, outline: Outline) -> "Enumeration":
         """Or an error that says why there is none. The point has numbers, such as zeros."""
-        domains, dependents = Survey.of(density.model, outline)
+        domains, dependents = Survey.of(scoring.model, outline)
         empty = tuple(x for x in domains if 0 in x.shape)
-        trace = functools.cache(_without(density, empty).trace)
+        trace = functools.cache(_without(scoring, empty).trace)
         scheme = find_scheme(
             [x for x in domains if x not in empty], lambda blocks: trace(_domains_of(blocks))
         )
@@ -85,23 +88,23 @@ class Enumeration(NamedTuple):
             values[domain.site] = np.broadcast_to(first, shape + domain.event_shape)
         return values
 
-    def terms(self, density: Density) -> list[Array]:
+    def terms(self, scoring: Scoring) -> list[Array]:
         """They add up to the log of the sum. No impossible outcome reaches a derivative."""
-        return safe.exclude_unused(lambda: Elimination(self._scheme(density)).terms())()
+        return safe.exclude_unused(lambda: Elimination(self._scheme(scoring)).terms())()
 
-    def choose(self, density: Density, key: Array | None) -> dict[str, Array]:
+    def choose(self, scoring: Scoring, key: Array | None) -> dict[str, Array]:
         """An exact draw, or without a key the likeliest values. With no density, they are -1."""
-        elimination = Elimination(self._scheme(density), largest if key is None else log_sum)
+        elimination = Elimination(self._scheme(scoring), largest if key is None else log_sum)
         chosen, is_valid = elimination.choose(key), jnp.isfinite(add_terms(elimination.terms()))
         values = {
-            x.site: at_gaps(density.model, x, chosen[x.site]) for x in _domains_of(self.blocks)
+            x.site: at_gaps(scoring.model, x, chosen[x.site]) for x in _domains_of(self.blocks)
         }
         return _nothing(self.empty) | {n: jnp.where(is_valid, x, -1) for n, x in values.items()}
 
-    def given_the_rest(self, density: Density, names: Collection[str]) -> dict[str, Array]:
+    def given_the_rest(self, scoring: Scoring, names: Collection[str]) -> dict[str, Array]:
         """The log density of each element of these sites, given all the other terms."""
         return safe.exclude_unused(
-            lambda: Elimination(self._scheme(density, names)).given_the_rest(names)
+            lambda: Elimination(self._scheme(scoring, names)).given_the_rest(names)
         )()
 
     def apart_from_shared(self, known: Collection[str]) -> "Enumeration":
@@ -115,13 +118,13 @@ class Enumeration(NamedTuple):
 
         return self._replace(blocks=tuple(filter(is_kept, self.blocks)))
 
-    def _scheme(self, density: Density, whole: Collection[str] = ()) -> Scheme:
-        circuit, axes = _without(density, self.empty).trace(_domains_of(self.blocks)), None
+    def _scheme(self, scoring: Scoring, whole: Collection[str] = ()) -> Scheme:
+        graph, axes = _without(scoring, self.empty).trace(_domains_of(self.blocks)), None
         try:
-            axes = Axes(circuit, Variables(self.blocks), self.reuses_axes)
+            axes = Axes(graph, Variables(self.blocks), self.reuses_axes)
             return Scheme.of(axes, whole)
         except Obstacle as obstacle:  # the model's function has changed
-            raise refusal(obstacle, self.blocks, circuit, axes) from None
+            raise refusal(obstacle, self.blocks, graph, axes) from None
 
 
 def _domains_of(blocks: Blocks) -> tuple[Domain, ...]:
@@ -133,8 +136,8 @@ def _nothing(empty: Collection[Domain]) -> dict[str, Array]:
     return {site: jnp.zeros(shape, int) for site, shape in shapes.items()}
 
 
-def _without(density: Density, empty: Collection[Domain]) -> Density:
+def _without(scoring: Scoring, empty: Collection[Domain]) -> Scoring:
     """Sites with no elements have one value, so they are simply given it."""
-    return density._replace(
-        score=lambda model, point, values: density.score(model, point, _nothing(empty) | {**values})
+    return scoring._replace(
+        score=lambda model, point, values: scoring.score(model, point, _nothing(empty) | {**values})
     )

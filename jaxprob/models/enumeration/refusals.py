@@ -6,15 +6,15 @@ from jaxprob.core.display import listing
 from jaxprob.debug._labels import line_of
 from jaxprob.models.enumeration.axes import LARGEST, WIDEST, Axes, Obstacle
 from jaxprob.models.enumeration.outcomes import MOST_JOINT, Block
-from jaxprob.tracing.circuit import Circuit, Step
+from jaxprob.tracing.graph import Graph, Step
 
 
 def refusal(
-    obstacle: Obstacle, blocks: Sequence[Block], circuit: Circuit, axes: Axes | None
+    obstacle: Obstacle, blocks: Sequence[Block], graph: Graph, axes: Axes | None
 ) -> ValueError:
     sites = listing([site for number in obstacle.blocks for site in blocks[number].sites])
     step = obstacle.step or (axes and _where_they_meet(axes, obstacle.blocks))
-    where = _place_of(step, circuit) if step else ""
+    where = _place_of(step, graph) if step else ""
     if obstacle.outcomes:
         return ValueError(
             f"The discrete unknowns in {sites} are too many to sum out{where}: one element there"
@@ -40,13 +40,13 @@ def _where_they_meet(axes: Axes, blocks: Sequence[int]) -> Step | None:
     return None
 
 
-def _place_of(step: Step, circuit: Circuit) -> str:
+def _place_of(step: Step, graph: Graph) -> str:
     """Densities are scored after the model has run, so their line is that of the user's call."""
-    outside = line_of(circuit.code.eqns[-1])
+    outside = line_of(graph.code.eqns[-1])
     if (line := line_of(step.origin)) != outside:
         return f" by {step.origin.params.get('name', step.name)} at {line}"
-    terms = circuit.outputs.items()
-    site = next(name for name, node in terms if step in circuit.needed_for([node]))
-    earlier = (x for x in circuit.needed_for(step.inputs) if x.outputs[0].is_followed)
+    terms = graph.outputs.items()
+    site = next(name for name, node in terms if step in graph.needed_for([node]))
+    earlier = (x for x in graph.needed_for(step.inputs) if x.outputs[0].is_followed)
     lines = [line for x in earlier if (line := line_of(x.origin)) != outside]
     return f" in the density of {site!r}" + "".join(f", by way of {line}" for line in lines[-1:])

@@ -14,7 +14,7 @@ from jaxprob.models.enumeration.elimination import Scheme
 from jaxprob.models.enumeration.outcomes import MOST_JOINT, Block, Cut, Domain
 from jaxprob.models.enumeration.refusals import refusal
 from jaxprob.models.enumeration.variables import Resolver, Variables
-from jaxprob.tracing.circuit import Circuit, Node
+from jaxprob.tracing.graph import Graph, Node
 
 Blocks = tuple[Block, ...]
 
@@ -23,7 +23,7 @@ class _Traced(Exception):
     """The data that a check needs has no numbers."""
 
 
-def find_scheme(domains: Sequence[Domain], trace: Callable[[Blocks], Circuit]) -> Scheme:
+def find_scheme(domains: Sequence[Domain], trace: Callable[[Blocks], Graph]) -> Scheme:
     """One that is sure to hold if there is any, and else one that is checked as the model runs."""
     cuts = {domain.site: list(domain.cuts()) for domain in domains}
     blocks = tuple(Block((own[0],)) for own in cuts.values())
@@ -32,9 +32,9 @@ def find_scheme(domains: Sequence[Domain], trace: Callable[[Blocks], Circuit]) -
     while True:
         obstacles = []
         for reuses in True, False:
-            circuit, axes = trace(blocks), None
+            graph, axes = trace(blocks), None
             try:
-                axes = Axes(circuit, Variables(blocks), reuses)
+                axes = Axes(graph, Variables(blocks), reuses)
                 _check_data(scheme := Scheme.of(axes))
                 return scheme
             except _Traced:
@@ -44,7 +44,7 @@ def find_scheme(domains: Sequence[Domain], trace: Callable[[Blocks], Circuit]) -
                 obstacles.append(obstacle)
         if not errors and not unproven:
             telling = obstacles[0] if obstacles[1].outcomes else obstacles[1]
-            errors.append(refusal(telling, blocks, circuit, axes))
+            errors.append(refusal(telling, blocks, graph, axes))
         involved = [blocks[n] for n in sorted({n for x in obstacles for n in x.blocks})]
         remedy = min(_remedies(involved, cuts), key=lambda new: new[0].num_outcomes, default=None)
         if remedy is None:
@@ -70,7 +70,7 @@ def _remedies(blocks: Sequence[Block], cuts: dict[str, list[Cut]]) -> Iterator[B
 
 def _check_data(scheme: Scheme) -> None:
     def value_of(node: Node) -> np.ndarray:
-        if (numbers := scheme.axes.circuit.numbers(node)) is None:
+        if (numbers := scheme.axes.graph.numbers(node)) is None:
             raise _Traced
         return numbers
 

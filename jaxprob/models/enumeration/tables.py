@@ -15,18 +15,18 @@ from jax import Array
 from jaxprob.core.arrays import Shape
 from jaxprob.models.enumeration.axes import Alignment, Axes, Labels
 from jaxprob.models.enumeration.lookups import Lookup
-from jaxprob.models.enumeration.variable_ids import ELEMENTWISE, REDUCTIONS
-from jaxprob.tracing.circuit import Node, Step
+from jaxprob.tracing.graph import Node, Step
 from jaxprob.tracing.jaxprs import bind
+from jaxprob.tracing.primitives import ELEMENTWISE, REDUCTIONS
 
 Rule = Callable[[Step, Sequence[Array]], list[Array]]
 
 
 def evaluate(axes: Axes) -> dict[Node, Array]:
-    tables = dict(axes.circuit.leaves)
+    tables = dict(axes.graph.leaves)
     for block in axes.variables.blocks:
         for site, outcomes in block.outcomes().items():
-            node = axes.circuit.followed[site]
+            node = axes.graph.followed[site]
             tables[node] = jnp.asarray(outcomes, node.aval.dtype)
     for step in axes.steps:
         inputs = [tables[node] for node in step.inputs]

@@ -18,25 +18,18 @@ from jaxprob.core.loops import ANY_OPEN
 from jaxprob.models.enumeration.lookups import Lookup
 from jaxprob.models.enumeration.variables import NOBODY, compact, merge, merge_along
 from jaxprob.tracing import numpy_rules
-from jaxprob.tracing.graph import shape_of
-from jaxprob.tracing.jaxprs import BODIES, CALLS, interpret, split_scan, touches_ref
+from jaxprob.tracing.jaxprs import interpret, shape_of, split_scan, touches_ref
+from jaxprob.tracing.primitives import (
+    BODIES,
+    CALLS,
+    ELEMENTWISE,
+    FACTORISATIONS,
+    PLACEMENTS,
+    REARRANGING,
+    REDUCTIONS,
+)
 
 VariableIds = np.ndarray | None
-
-ELEMENTWISE = frozenset(
-    """abs acos acosh acospi add add_any and asin asinh asinpi atan atan2 atan2pi atanh atanpi
-    bessel_i0e bessel_i1e cbrt ceil clamp clz complex conj convert_element_type copy cos cosh cospi
-    digamma div eq eq_to erf erf_inv erfc exp exp2 exp2m1 expm1 floor fma fmuladd ge gt igamma
-    igamma_grad_a igammac imag integer_pow is_finite le le_to lgamma log log1p log2 log2p1 logistic
-    lt lt_to max min mul mulhi name ne neg nextafter not one_minus_square or polygamma polynomial
-    population_count pow real reduce_precision regularized_incomplete_beta rem round rsqrt select_n
-    shift_left shift_right_arithmetic shift_right_logical sign sin sinh sinpi sqrt square
-    stop_gradient sub tan tanh tanpi xor zeta""".split()  # noqa: SIM905
-)
-REDUCTIONS = (
-    *("argmax", "argmin", "reduce_and", "reduce_max", "reduce_min", "reduce_or", "reduce_prod"),
-    *("reduce_sum", "reduce_xor"),
-)
 
 # Our own functions that give a value the derivatives of other operands, element by element.
 _LENDERS_OF_SLOPES = ("as_if", "_derivative")
@@ -154,6 +147,13 @@ def _calls(x: Operand) -> list[VariableIds]:
     return _unknown(x) if _uses_refs(body) else _through(body, x.alone())
 
 
+def _expands(x: Operand) -> list[VariableIds]:
+    """A composite operation, which newer JAX keeps whole, counts as the primitives in it."""
+    (operation,), avals = x.equation.params.values(), [v.aval for v in x.equation.invars]
+    body = jax.make_jaxpr(lambda *flat: operation.expand(*operation.in_tree.unflatten(flat)))
+    return _through(body(*avals), x.alone())
+
+
 def _has_its_own_derivative(x: Operand) -> list[VariableIds]:
     """An operand that the value does not use may still be used by the rule."""
     found = _calls(x)
@@ -237,9 +237,9 @@ def _uses_refs(body: ClosedJaxpr | Jaxpr) -> bool:
 
 
 _RULES: dict[str, Callable[[Operand], list[VariableIds]]] = {
-    **dict.fromkeys([*ELEMENTWISE, "bitcast_convert_type", "sharding_constraint"], _elementwise),
+    **dict.fromkeys([*ELEMENTWISE, "bitcast_convert_type", *PLACEMENTS], _elementwise),
     **dict.fromkeys(["device_put", "optimization_barrier"], _passes_on),
-    **dict.fromkeys([*numpy_rules.REARRANGING, "pad", "rev"], _moves),
+    **dict.fromkeys([*REARRANGING, "pad", "rev"], _moves),
     **dict.fromkeys(["split", "stack", "tile", "unstack"], _moves),
     **dict.fromkeys(["gather", "dynamic_slice"], _looks_up),
     "dynamic_update_slice": _overwrites,
@@ -248,10 +248,11 @@ _RULES: dict[str, Callable[[Operand], list[VariableIds]]] = {
     **dict.fromkeys(REDUCTIONS, _reduces),
     **dict.fromkeys(["cumlogsumexp", "cummax", "cummin", "cumprod"], _mixes_along_an_axis),
     **dict.fromkeys(["cumsum", "sort", "top_k"], _mixes_along_an_axis),
-    **dict.fromkeys(["cholesky", "eigh", "lu", "qr", "svd", "triangular_solve"], _mixes_matrices),
+    **dict.fromkeys(FACTORISATIONS, _mixes_matrices),
     "dot_general": _contracts,
     **dict.fromkeys(BODIES, _has_its_own_derivative),
     **dict.fromkeys(CALLS, _calls),
+    "call_hi_primitive": _expands,
     "cond": _branches,
     "scan": _scans,
     "while": _repeats,

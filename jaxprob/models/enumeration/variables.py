@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxprob.core.arrays import AnyArray
 from jaxprob.models.enumeration.outcomes import Block
-from jaxprob.tracing.circuit import Node
+from jaxprob.tracing.graph import Node
 
 NOBODY = -1
 

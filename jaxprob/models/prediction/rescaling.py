@@ -8,7 +8,7 @@ import numpy as np
 from jaxprob.core.display import listing, warn
 from jaxprob.models.flow import Flow, Step, Value, ancestors_of, sources_of
 from jaxprob.models.model import Model
-from jaxprob.tracing.graph import shape_of
+from jaxprob.tracing.jaxprs import shape_of
 
 _RESHAPES = "broadcast_in_dim", "convert_element_type", "reshape"
 _NEGLIGIBLE = 1e-3  # of the column's spread, or of a divisor: the order of the rows can do as much

@@ -26,7 +26,8 @@ from jaxprob.safe._exclude.reach import (
     settle,
     with_rank,
 )
-from jaxprob.tracing.jaxprs import MOVES, bind, is_inexact
+from jaxprob.tracing.jaxprs import bind, is_inexact
+from jaxprob.tracing.primitives import MOVES
 
 Rule = Callable[[JaxprEqn, list[Tracked]], list[Tracked]]
 

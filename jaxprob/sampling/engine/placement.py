@@ -52,13 +52,13 @@ Data = list[Array]
 
 
 def _advance_group(execution: Execution, data: Data, spec: BlockSpec, group: ChainInput) -> Array:
-    evaluate = execution.structure.unflatten(data).prepare()
+    gradient = execution.structure.unflatten(data)
     is_alone = execution.one_chain_at_a_time and not execution.may_be_batched
     # In a large batch some chain would always be splitting a step, and all would wait for it.
     kernel = execution.kernel if is_alone else execution.kernel.rescuing(False)
 
     def advance(chain: ChainInput) -> Array:
-        block = Block(kernel, evaluate(chain.evidence), spec, chain)
+        block = Block(kernel, gradient.given(chain.evidence), spec, chain)
         return block.run_alone() if is_alone else block.run_in_batch()
 
     return (

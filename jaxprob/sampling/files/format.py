@@ -25,8 +25,8 @@ from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.schedule import Window, WindowKind
 from jaxprob.sampling.state import ChainStates, Draws, Health, RunState
 from jaxprob.targets.adapters import by_path
+from jaxprob.targets.coordinates import GaussianSurrogate
 from jaxprob.targets.packing import Packing
-from jaxprob.targets.passes.reparam.maps import GaussianSurrogate
 
 
 def _named(prefix: str, names: str) -> list[AnyArray]:

@@ -60,7 +60,7 @@ def find_difference(
     target, chains = staged.target, state.chains
     if target.packing != packing:
         return f"the saved unknowns are {packing}, and not {target.packing}"
-    centred = staged.chart and staged.chart.blank(target)
+    centred = staged.density.blank()
     if _shapes(centred, 0) != _shapes(chains.evidence, 1):
         return f"the hierarchy around {list(chains.evidence or ())} has changed"
     if not chains.health.started.any():
@@ -71,7 +71,7 @@ def find_difference(
             return "the least squares of its regression have changed"
     known = [Landmarks(chains.point.position[:, None], chains.point.log_density[:, None])]
     known += [] if landmarks is None else [landmarks]
-    if state.kept and staged.chart is None and staged.offset is None:  # or draws have other terms
+    if state.kept and staged.coordinates is None and staged.offset is None:  # or other terms
         known.append(Landmarks.among(state.all_draws()))
     for position, old in known:
         new, nudged = (

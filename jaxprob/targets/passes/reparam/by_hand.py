@@ -3,19 +3,19 @@
 What is found only shapes a change of variables for z, so a wrong guess is never a wrong answer.
 """
 
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import JaxprEqn
 
-from jaxprob.core.arrays import Shape
+from jaxprob.core.arrays import PyTree, Shape
 from jaxprob.distributions.frames import LocationScale
 from jaxprob.targets.passes.reparam.maps import LARGEST_CORRELATED
-from jaxprob.tracing.graph import Graph, Value, primitives_in, shape_of
+from jaxprob.tracing.graph import Graph, Node, Step, sources_of
+from jaxprob.tracing.jaxprs import equations_in
+from jaxprob.tracing.primitives import COPIES
 
-_COPIES = "convert_element_type", "copy"
 # These are linear, so a scalar factor after them is one on each element before them.
 _LINEAR = "broadcast_in_dim", "cumsum", "dot_general", "gather", "reshape", "squeeze", "transpose"
 
@@ -23,20 +23,20 @@ _LINEAR = "broadcast_in_dim", "cumsum", "dot_general", "gather", "reshape", "squ
 class Recipe(NamedTuple):
     """Where the parts of an effect are in the model's graph."""
 
-    prior: Sequence[Value]  # z's own location and scale
-    scale: Value
-    effect: Value
-    loc: Value | None = None
+    prior: Sequence[Node]  # z's own location and scale
+    scale: Node
+    effect: Node
+    loc: Node | None = None
     matrix_axis: int | None = None  # if the scale is a matrix, that of its axes which meets z
     z_axis: int = -1  # and that of z which meets it
 
     def read(
-        self, graph: Graph, inputs: Sequence[Array], shape: Shape
+        self, graph: Graph, given: PyTree, point: Mapping[str, Array], shape: Shape
     ) -> tuple[LocationScale, LocationScale]:
         """The frames of z and of the effect, for the noise in `turned(z)`."""
         parts = [*self.prior, self.scale, *([] if self.loc is None else [self.loc])]
         # The model may discard an element that is not finite, such as one of a missing row.
-        found = (jnp.where(jnp.isfinite(x), x, 0) for x in graph.evaluate(parts, inputs))
+        found = (jnp.where(jnp.isfinite(x), x, 0) for x in graph.evaluate(parts, given, point))
         own_loc, own_scale, scale, *added = found
         own = LocationScale(
             *(self.turned(jnp.broadcast_to(x, shape)) for x in (own_loc, own_scale))
@@ -55,40 +55,38 @@ class Search(NamedTuple):
     """For the recipe of one site."""
 
     graph: Graph
-    z: Value
-    prior: Sequence[Value]
+    z: Node
+    prior: Sequence[Node]
     usable: Set[Hashable]  # the sites on which its parts may depend
     matrices: Set[Hashable]  # the sites that are constrained matrices, such as Cholesky factors
 
-    def follow(self, x: Value, is_z: bool = True) -> Recipe | None:
+    def follow(self, x: Node, is_z: bool = True) -> Recipe | None:
         """From x, which is linear in z, to its first product with something unknown."""
-        for equation in self.graph.users(x):
-            name, others = equation.primitive.name, [v for v in equation.invars if v is not x]
-            sources, found = self.graph.sources(*others), None
-            if not sources and name in (*_COPIES, *_LINEAR):
-                found = self.follow(equation.outvars[0], is_z and name in _COPIES)
+        for step in self.graph.users(x):
+            name, others = step.name, [v for v in step.inputs if v is not x]
+            sources, found = sources_of(others), None
+            if not sources and name in (*COPIES, *_LINEAR):
+                found = self.follow(step.outputs[0], is_z and name in COPIES)
             elif sources and sources <= self.usable and name == "mul":
-                found = self._scaled(equation.outvars[0], others[0], is_z)
+                found = self._scaled(step.outputs[0], others[0], is_z)
             elif sources and sources <= self.usable and name == "dot_general":
-                found = self._correlated(equation, x)
+                found = self._correlated(step, x)
             if found:
                 return found
         return None
 
-    def _scaled(self, product: Value, scale: Value, is_z: bool) -> Recipe | None:
-        if is_z and shape_of(product) == shape_of(self.z):
+    def _scaled(self, product: Node, scale: Node, is_z: bool) -> Recipe | None:
+        if is_z and product.shape == self.z.shape:
             return Recipe(self.prior, scale, *self._sum_with(product))
-        scale = self.graph.before(scale, "broadcast_in_dim")
-        return None if shape_of(scale) else Recipe(self.prior, scale, product)
+        scale = scale.before("broadcast_in_dim")
+        return None if scale.shape else Recipe(self.prior, scale, product)
 
-    def _correlated(self, equation: JaxprEqn, x: Value) -> Recipe | None:
-        side, rank = equation.invars.index(x), len(shape_of(self.z))
-        matrix, (product,) = equation.invars[1 - side], equation.outvars
-        summed, batched = equation.params["dimension_numbers"]
+    def _correlated(self, step: Step, x: Node) -> Recipe | None:
+        side, rank = step.inputs.index(x), len(self.z.shape)
+        matrix, (product,) = step.inputs[1 - side], step.outputs
+        summed, batched = step.equation.params["dimension_numbers"]
         is_plain = rank <= 2 and len(summed[0]) == 1 and not batched[0]
-        if not (
-            is_plain and self.graph.before(x, "transpose") is self.z and self._is_factor(matrix)
-        ):
+        if not (is_plain and x.before("transpose") is self.z and self._is_factor(matrix)):
             return None
         (axis,), (matrix_axis,) = summed[side], summed[1 - side]
         is_last = side == 0 or rank == 1  # the product's axis that the matrix made
@@ -97,21 +95,20 @@ class Search(NamedTuple):
             self.prior, matrix, effect, loc, matrix_axis, axis if x is self.z else 1 - axis
         )
 
-    def _is_factor(self, matrix: Value) -> bool:
+    def _is_factor(self, matrix: Node) -> bool:
         """Any other matrix is not triangular, so the map would be no picture of it."""
-        shape, made_by = shape_of(matrix), primitives_in(self.graph.needed_for(matrix))
+        shape, steps = matrix.shape, self.graph.needed_for([matrix])
+        made_by = {x.primitive.name for x in equations_in(step.equation for step in steps)}
         is_square = len(shape) == 2 and shape[0] == shape[1] <= LARGEST_CORRELATED
-        return is_square and bool(
-            self.graph.sources(matrix) & self.matrices or "cholesky" in made_by
-        )
+        return is_square and bool(matrix.sources & self.matrices or "cholesky" in made_by)
 
-    def _sum_with(self, product: Value) -> tuple[Value, Value | None]:
+    def _sum_with(self, product: Node) -> tuple[Node, Node | None]:
         """The effect, and the location that was added to the product, if any was."""
-        for equation in self.graph.users(product):
-            others = [v for v in equation.invars if v is not product]
-            if equation.primitive.name != "add" or not others:
+        for step in self.graph.users(product):
+            others = [v for v in step.inputs if v is not product]
+            if step.name != "add" or not others:
                 continue
-            (effect,), (loc,) = equation.outvars, others
-            if shape_of(effect) == shape_of(product) and self.graph.sources(loc) <= self.usable:
+            (effect,), (loc,) = step.outputs, others
+            if effect.shape == product.shape and loc.sources <= self.usable:
                 return effect, loc
         return product, None

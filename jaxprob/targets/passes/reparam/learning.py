@@ -10,7 +10,8 @@ import jax
 
 from jaxprob.core.arrays import AnyArray
 from jaxprob.core.host import array_module
-from jaxprob.targets.passes.reparam.maps import GaussianSurrogate, GradientSample
+from jaxprob.targets.coordinates import GaussianSurrogate
+from jaxprob.targets.passes.reparam.maps import GradientSample
 
 
 def estimate_surrogate(

@@ -22,27 +22,10 @@ from jaxprob.distributions.frames import LocationScale
 from jaxprob.distributions.location_scale import frame_of, noise_log_prob
 from jaxprob.distributions.multivariate.covariance import log_det_lower, solve_lower, times_vectors
 from jaxprob.special import triangular
+from jaxprob.targets.coordinates import GaussianSurrogate
 
 LARGEST_CORRELATED = 256  # elements of an event. Each gradient factors a matrix of this size
 _LARGEST_FULL = 8  # elements of a correlated effect, for which the precision is a whole matrix
-
-
-class GaussianSurrogate(NamedTuple):
-    """The gradient of the rest of the density is about slope - precision (effect - centre)."""
-
-    centre: AnyArray
-    slope: AnyArray
-    precision: AnyArray  # with one more axis, if it is a matrix over the last
-    # The slope may follow a few unknowns that stay as they are, such as an intercept.
-    coupling: AnyArray = None
-    anchor: AnyArray = None  # their values, at which the slope holds
-
-    def given(self, context: Array) -> "GaussianSurrogate":
-        """At these values of those unknowns."""
-        if self.coupling is None:
-            return self
-        change = (self.coupling * (context - self.anchor)).sum(-1).astype(self.slope.dtype)
-        return GaussianSurrogate(self.centre, self.slope + change, self.precision)
 
 
 class Placed(NamedTuple):

@@ -1,4 +1,4 @@
-"""A target in the sampler's coordinates u: a flat vector, packed as the target's own x is."""
+"""Coordinates in which each site has a map of its own. u is packed as the target's own x is."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,33 +8,39 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob.core.arrays import AnyArray
 from jaxprob.core.precision import full_precision
 from jaxprob.distributions.frames import LocationScale
 from jaxprob.models.protocol import Request
 from jaxprob.models.site import as_site_value
 from jaxprob.models.trace import Trace, add_terms, aux_of, distributions_of
+from jaxprob.targets.coordinates import Surrogates, View
+from jaxprob.targets.packing import Packing
 from jaxprob.targets.passes.reparam.by_hand import Recipe
+from jaxprob.targets.passes.reparam.learning import estimate_direction, estimate_surrogate
 from jaxprob.targets.passes.reparam.maps import (
+    Angle,
     Basis,
     Elementwise,
-    GaussianSurrogate,
     GradientSample,
     Placed,
 )
-from jaxprob.targets.target import Sites, Target, densities, named, unconstrained
+from jaxprob.targets.target import (
+    UNWEIGHTED,
+    Sites,
+    Target,
+    Weights,
+    densities,
+    named,
+    unconstrained,
+    weighted,
+)
 from jaxprob.tracing.graph import Graph
 
-Surrogates = Mapping[str, GaussianSurrogate]  # by site. They are data, and warm-up learns them
 
-
-class View(NamedTuple):
-    """What a point u means."""
-
-    position: Array  # the target's own x
-    log_det: Array  # of x with respect to u
-    samples: dict[str, GradientSample]
+class _Samples(NamedTuple):
+    by_site: dict[str, GradientSample]
     context: Array
-    moved: Array  # the same point, in the coordinates of other surrogate
 
 
 class _Run(NamedTuple):
@@ -53,8 +59,14 @@ class Reparameterization(NamedTuple):
     graph: Graph | None = None
     context: tuple[str, ...] = ()  # small sites that stay, which the surrogate of a basis follows
 
+    @property
+    def num_integrated(self) -> int:
+        return 0
+
+    def packing(self, target: Target) -> Packing:
+        return target.packing
+
     def blank(self, target: Target) -> Surrogates:
-        """The surrogate with which warm-up starts."""
         z = target.packing.unpack(np.zeros(target.size, target.dtype))
         count, blank = sum(z[name].size for name in self.context), {}
         for name, map in self.maps.items():
@@ -65,10 +77,9 @@ class Reparameterization(NamedTuple):
                 blank[name] = blank[name]._replace(coupling=coupling, anchor=anchor)
         return blank
 
-    @full_precision()
-    def value_and_grad(
-        self, target: Target, surrogate: Surrogates, u: Array
-    ) -> tuple[Array, Array]:
+    def log_density(
+        self, target: Target, surrogates: Surrogates, u: Array, weights: Weights = UNWEIGHTED
+    ) -> Array:
         def score(target: Target, point: tuple[Surrogates, Array]) -> dict[str, Array]:
             run = self._run(target, point[0], target.packing.unpack(point[1]))
             families, inside = distributions_of(run.trace), dict.fromkeys(self._inside)
@@ -76,25 +87,21 @@ class Reparameterization(NamedTuple):
             others = {name: entry for name, entry in trace.items() if name not in inside}
             z = {name: x for name, x in run.z.items() if name not in inside}
             return {
-                **densities(others, z),
+                **weighted(densities(others, z), weights),
                 **named("log determinant", aux_of(others)),
                 **{n: self.maps[n].log_prob(families[n], run.placed[n].noise) for n in inside},
                 **named("map", {name: x.log_det for name, x in run.placed.items()}),
                 **named("scale", run.log_scales),
             }
 
-        def log_density(u: Array) -> Array:
-            return add_terms(target.summed(score, (surrogate, u))).astype(u.dtype)
-
-        return jax.value_and_grad(log_density)(u)
+        return add_terms(target.summed(score, (surrogates, u))).astype(u.dtype)
 
     @full_precision()
     def view(
-        self, target: Target, surrogate: Surrogates, other: Surrogates, u: Array, gradient: Array
+        self, target: Target, surrogates: Surrogates, other: Surrogates, u: Array, gradient: Array
     ) -> View:
-        """`gradient` is that of `value_and_grad`, for the samples."""
         sites, gradients = target.packing.unpack(u), target.packing.unpack(gradient)
-        run, other = self._run(target, surrogate, sites), self._given(other, sites)
+        run, other = self._run(target, surrogates, sites), self._given(other, sites)
         families, samples, moved = distributions_of(run.trace), {}, {}
         log_dets = [*run.log_scales.values()]
         for name, placed in run.placed.items():
@@ -104,17 +111,21 @@ class Reparameterization(NamedTuple):
             )
             score = jax.grad(map.log_prob, 1)(families[name], self._turned(name, noise))
             slopes = (self._turned(name, x) for x in (gradients[name], score))
-            samples[name] = map.sight(placed, surrogate[name], *slopes)
+            samples[name] = map.sight(placed, surrogates[name], *slopes)
             moved[name] = self._turned(name, map.locate(frame, other[name], noise))
         position, log_det = target.packing.pack(run.z), add_terms(log_dets).astype(u.dtype)
-        return View(
-            position, log_det, samples, self._context(sites), target.packing.pack(sites | moved)
-        )
+        seen = _Samples(samples, self._context(sites))
+        return View(position, log_det, seen, target.packing.pack(sites | moved))
+
+    def estimate(self, samples: _Samples, used: AnyArray, previous: Surrogates) -> Surrogates:
+        found = {}
+        for name, map in self.maps.items():
+            estimate = estimate_direction if isinstance(map, Angle) else estimate_surrogate
+            found[name] = estimate(samples.by_site[name], samples.context, used, previous[name])
+        return found
 
     @full_precision()
-    def impose(self, target: Target, surrogate: Surrogates, values: Sites, u: Array) -> Array:
-        """The point at which some sites have these values, and the rest are as free as in u."""
-
+    def impose(self, target: Target, surrogates: Surrogates, values: Sites, u: Array) -> Array:
         def choose(request: Request) -> tuple[Array, tuple[Array, Array]]:
             """With its z, and its u."""
             d, value, (u, own) = request.distribution, request.given.value, request.given.z
@@ -131,27 +142,29 @@ class Reparameterization(NamedTuple):
             return map.value(d, frame, noise), (map.effect(frame, noise), u)
 
         sites, inside = target.packing.unpack(u), self._inside
-        surrogate = self._given(surrogate, sites)
-        told = {name: (x, surrogate[name] if name in inside else None) for name, x in sites.items()}
+        surrogates = self._given(surrogates, sites)
+        told = {
+            name: (x, surrogates[name] if name in inside else None) for name, x in sites.items()
+        }
         found = aux_of(target.at(values).run_with(choose, told, values))
         z, point = ({name: pair[i] for name, pair in found.items()} for i in (0, 1))
         for name in self.by_hand:
             own, frame = self._frames(target, name, z)
             noise = (self._turned(name, z[name]) - own.loc) / own.scale
-            point[name] = self._turned(name, self.maps[name].locate(frame, surrogate[name], noise))
+            point[name] = self._turned(name, self.maps[name].locate(frame, surrogates[name], noise))
         return target.packing.pack(point)
 
     @property
     def _inside(self) -> list[str]:
         return [name for name in self.maps if name not in self.by_hand]
 
-    def _run(self, target: Target, surrogate: Surrogates, u: Sites) -> _Run:
+    def _run(self, target: Target, surrogates: Surrogates, u: Sites) -> _Run:
         z, placed, log_scales, inside = dict(u), {}, {}, self._inside
-        surrogate = self._given(surrogate, u)
+        surrogates = self._given(surrogates, u)
         for name in self.by_hand:
             own, frame = self._frames(target, name, z)
             placed[name] = self.maps[name].place(
-                frame, surrogate[name], self._turned(name, u[name])
+                frame, surrogates[name], self._turned(name, u[name])
             )
             z[name] = self._turned(name, own.loc + own.scale * placed[name].noise).astype(
                 u[name].dtype
@@ -167,7 +180,9 @@ class Reparameterization(NamedTuple):
             found = Placed(map.aligned(frame, noise), noise, log_det)
             return map.value(d, frame, noise), (found, map.effect(frame, noise))
 
-        trace = target.run_with(choose, z=z | {name: (surrogate[name], u[name]) for name in inside})
+        trace = target.run_with(
+            choose, z=z | {name: (surrogates[name], u[name]) for name in inside}
+        )
         aux = aux_of(trace)
         for name in inside:
             placed[name], z[name] = aux[name]
@@ -175,8 +190,7 @@ class Reparameterization(NamedTuple):
 
     def _frames(self, target: Target, name: str, z: Sites) -> tuple[LocationScale, LocationScale]:
         assert self.graph is not None
-        inputs = jax.tree.leaves((target.at({}), z))
-        return self.by_hand[name].read(self.graph, inputs, z[name].shape)
+        return self.by_hand[name].read(self.graph, target.data, z, z[name].shape)
 
     def _turned(self, name: str, z: Array) -> Array:
         return self.by_hand[name].turned(z) if name in self.by_hand else z
@@ -184,6 +198,6 @@ class Reparameterization(NamedTuple):
     def _context(self, u: Sites) -> Array:
         return jnp.concatenate([jnp.zeros(0), *(u[name].ravel() for name in self.context)])
 
-    def _given(self, surrogate: Surrogates, u: Sites) -> Surrogates:
+    def _given(self, surrogates: Surrogates, u: Sites) -> Surrogates:
         context = self._context(u)
-        return {name: own.given(context) for name, own in surrogate.items()}
+        return {name: own.given(context) for name, own in surrogates.items()}

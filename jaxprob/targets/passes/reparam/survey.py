@@ -1,15 +1,14 @@
 """Read from one trace of a model which of its unknowns should move, and by which maps."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
 
-from jaxprob.distributions.frames import LocationScale
 from jaxprob.distributions.location_scale import Form, form_of, frame_of, is_real
 from jaxprob.models.trace import distributions_of
+from jaxprob.targets.coordinates import GaussianSurrogate, Surrogates
 from jaxprob.targets.passes.reparam.by_hand import Recipe, Search
 from jaxprob.targets.passes.reparam.maps import (
     LARGEST_CORRELATED,
@@ -21,31 +20,28 @@ from jaxprob.targets.passes.reparam.maps import (
 )
 from jaxprob.targets.passes.reparam.reparameterization import Reparameterization
 from jaxprob.targets.target import Sites, Target
-from jaxprob.tracing.graph import Graph, Value, shape_of
+from jaxprob.tracing.graph import Graph, Node, sources_of
 
 _MAPS = {"elementwise": Elementwise, "correlated": Correlated, "walk": Walk, "rough": Elementwise}
 _LARGEST_BASIS = 64  # weights. Each gradient factors a matrix of this size
-_DISCRETE = object()  # a map that followed a summed site would be another for each outcome
 _DEEPEST = 32  # in a chain of sites. Each map waits for the last, so none can be taken together
 _MOST_CONTEXT = 16  # numbers, which the surrogate of a basis follows
 
 
-def survey(target: Target, only: Collection[str] | None = None) -> Reparameterization | None:
-    """None if nothing would move. `only` has the sites that moved in a saved run."""
+def survey(target: Target, only: Surrogates | None = None) -> Reparameterization | None:
+    """None if nothing would move. `only` is that of a saved run, whose maps are wanted again."""
     asked = {*target.effects, *target.angles} if only is None else {*only} & {*target.packing.names}
     maps: dict[str, Elementwise] = {name: Angle() for name in target.angles if name in asked}
     if not asked - maps.keys():
         return Reparameterization(maps) if maps else None
-    model = _Model(target.at({}), asked - maps.keys())
+    model = _Model(target, asked - maps.keys())
     depths: dict[object, int] = {}
     for name, form in model.forms.items():
-        is_too_large = (
-            form == "correlated" and shape_of(model.values[name])[-1] > LARGEST_CORRELATED
-        )
-        sources = model.graph.sources(*model.frames[name])
+        is_too_large = form == "correlated" and model.values[name].shape[-1] > LARGEST_CORRELATED
+        sources = sources_of(model.frames[name])
         depths[name] = 1 + max((depths.get(source, 0) for source in sources), default=0)
         # Where only the location varies, a rough frame does no more than a metric can.
-        gains = model.graph.sources(model.frames[name][1]) if form == "rough" else sources
+        gains = model.frames[name][1].sources if form == "rough" else sources
         is_feasible = not is_too_large and depths[name] <= _DEEPEST
         if gains and is_feasible and not model.follows_a_sum(name):
             maps[name] = _MAPS[form]()
@@ -54,7 +50,9 @@ def survey(target: Target, only: Collection[str] | None = None) -> Reparameteriz
         n: Elementwise() if r.matrix_axis is None else Correlated() for n, r in by_hand.items()
     }
     for name, effect in (model.values | {n: r.effect for n, r in by_hand.items()}).items():
-        if type(maps.get(name)) is Elementwise and model.is_basis(name, effect):
+        if type(maps.get(name)) is not Elementwise:
+            continue
+        if model.is_basis(name, effect) if only is None else _is_a_matrix(only[name]):
             maps[name] = Basis()
     return (
         Reparameterization(maps, by_hand, model.graph, _context(target, maps.keys()))
@@ -64,9 +62,9 @@ def survey(target: Target, only: Collection[str] | None = None) -> Reparameteriz
 
 
 class _Site(NamedTuple):
-    value: Array
-    frame: LocationScale
-    parameters: list[Array]
+    value: Any  # arrays as the model runs, and then the nodes of its graph
+    frame: Any
+    parameters: list[Any]
 
 
 class _Model:
@@ -89,18 +87,15 @@ class _Model:
                 if name in self.forms
             }
 
-        z = target.packing.unpack(np.zeros(target.size, target.dtype))
-        code, shapes = jax.make_jaxpr(describe, return_shape=True)(target, z)
-        discrete = [_DISCRETE] * len(target.discrete or ())  # the last of the target's leaves
-        data = [None] * (len(jax.tree.leaves(target)) - len(discrete))
-        self.graph = Graph(code, [*data, *discrete, *sorted(z)])
-        self._sites = jax.tree.unflatten(jax.tree.structure(shapes), code.jaxpr.outvars)
-        self.values: dict[str, Value] = {name: site.value for name, site in self._sites.items()}
-        self.frames: dict[str, list[Value]] = {n: [*site.frame] for n, site in self._sites.items()}
+        self.graph = target.graph(describe, Graph)
+        self._discrete = set(target.discrete_sites)
+        self._sites: dict[str, _Site] = self.graph.outputs
+        self.values = {name: site.value for name, site in self._sites.items()}
+        self.frames: dict[str, list[Node]] = {n: [*site.frame] for n, site in self._sites.items()}
 
     def follows_a_sum(self, name: str) -> bool:
-        """Whether any of its parameters depends on a discrete unknown."""
-        return _DISCRETE in self.graph.sources(*self._sites[name].parameters)
+        """Whether a parameter depends on a discrete unknown, whose outcomes would need own maps."""
+        return not self._discrete.isdisjoint(sources_of(self._sites[name].parameters))
 
     def recipes(self, staying: set[str]) -> dict[str, Recipe]:
         """Of the sites that are non-centred by hand. Each may depend on those before it."""
@@ -108,9 +103,7 @@ class _Model:
         fixed = [n for n, form in self.forms.items() if n in plain and form == "elementwise"]
         fixed = [n for n in fixed if not self.follows_a_sum(n)]
         names = [
-            n
-            for n in fixed
-            if np.prod(shape_of(self.values[n])) > 1 and self._recipe(n, staying - {n})
+            n for n in fixed if np.prod(self.values[n].shape) > 1 and self._recipe(n, staying - {n})
         ]
         while True:
             found = {n: self._recipe(n, staying - {*names[i:]}) for i, n in enumerate(names)}
@@ -118,11 +111,11 @@ class _Model:
                 return {name: recipe for name, recipe in found.items() if recipe}
             names.remove(next(name for name in names if not found[name]))
 
-    def is_basis(self, name: str, effect: Value) -> bool:
+    def is_basis(self, name: str, effect: Node) -> bool:
         """Whether a matrix mixes its elements, which the data then sees only together."""
-        shape = shape_of(self.values[name])
+        shape = self.values[name].shape
         is_small_vector = len(shape) == 1 and 1 < shape[0] <= _LARGEST_BASIS
-        users = (equation.primitive.name for equation in self.graph.users(effect))
+        users = (step.name for step in self.graph.users(effect))
         return is_small_vector and "dot_general" in users
 
     def _recipe(self, name: str, usable: set[str]) -> Recipe | None:
@@ -138,3 +131,7 @@ def _context(target: Target, moving: Collection[str]) -> tuple[str, ...]:
     return tuple(
         name for (_, name), total in zip(staying, totals, strict=True) if total <= _MOST_CONTEXT
     )
+
+
+def _is_a_matrix(surrogate: GaussianSurrogate) -> bool:
+    return np.ndim(surrogate.precision) > np.ndim(surrogate.centre)

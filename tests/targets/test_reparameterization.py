@@ -163,7 +163,7 @@ def test_the_right_sites_move_and_the_density_stays_exact(effects):
     chart = survey(target)
     expected = {name: kind for kind, names in EXPECTED[effects].items() for name in names.split()}
     assert {name: type(map).__name__ for name, map in chart.maps.items()} == expected
-    assert survey(target, only=expected).maps == chart.maps
+    assert survey(target, only=chart.blank(target)).maps == chart.maps
 
     first, second = (random_evidence(chart.blank(target), seed) for seed in (0, 1))
     u = np.random.default_rng(2).normal(size=target.size) / 2
@@ -175,7 +175,7 @@ def test_the_right_sites_move_and_the_density_stays_exact(effects):
             return view.position, view
 
         jacobian, view = jax.jacfwd(position_at, has_aux=True)(u)
-        value, _ = chart.value_and_grad(target, first, u)
+        value = chart.log_density(target, first, u)
         values = target.constrain(target.packing.unpack(view.position))
         imposed = chart.impose(target, second, values, view.moved)
         return jacobian, view, value, target.log_density(view.position), imposed
@@ -210,5 +210,5 @@ def test_a_rough_frame_makes_draws_nearly_standard(name):
 def test_an_invalid_scale_is_still_invalid():
     target = target_of(lambda site, m, s: site("x", jp.Normal(0, m)))
     chart = survey(target)
-    evaluate = jax.jit(lambda u: chart.value_and_grad(target, chart.blank(target), u)[0])
+    evaluate = jax.jit(lambda u: chart.log_density(target, chart.blank(target), u))
     assert np.isfinite(evaluate(jnp.ones(3))) and np.isnan(evaluate(-jnp.ones(3)))

@@ -1,0 +1,69 @@
+"""All that a sampler knows of a change of coordinates, from its own u to the target's x."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from jax import Array
+
+from jaxprob.core.arrays import AnyArray, PyTree
+from jaxprob.targets.packing import Packing
+from jaxprob.targets.target import UNWEIGHTED, Sites, Target, Weights
+
+
+class GaussianSurrogate(NamedTuple):
+    """The gradient of the rest of the density is about slope - precision (effect - centre)."""
+
+    centre: AnyArray
+    slope: AnyArray
+    precision: AnyArray  # with one more axis, if it is a matrix over the last
+    # The slope may follow a few unknowns that stay as they are, such as an intercept.
+    coupling: AnyArray = None
+    anchor: AnyArray = None  # their values, at which the slope holds
+
+    def given(self, context: Array) -> "GaussianSurrogate":
+        """At these values of those unknowns."""
+        if self.coupling is None:
+            return self
+        change = (self.coupling * (context - self.anchor)).sum(-1).astype(self.slope.dtype)
+        return GaussianSurrogate(self.centre, self.slope + change, self.precision)
+
+
+Surrogates = Mapping[str, GaussianSurrogate]  # by name. They are data, and warm-up learns them
+
+
+class View(NamedTuple):
+    """The model's position and log Jacobian at sampler coordinates u."""
+
+    position: Array
+    log_det: Array  # of the position with respect to u
+    samples: PyTree  # what `estimate` learns from
+    moved: Array  # the same point, in the coordinates of other surrogates
+
+
+class Coordinates(Protocol):
+    """Any surrogates give an exact change of variables, so poor ones cost time alone."""
+
+    @property
+    def num_integrated(self) -> int:
+        """How many more elements u has, which are exactly standard normal and need no sampler."""
+
+    def packing(self, target: Target) -> Packing:
+        """Of the elements of u that a sampler moves, which come first."""
+
+    def blank(self, target: Target) -> Surrogates:
+        """Those with which warm-up starts."""
+
+    def log_density(
+        self, target: Target, surrogates: Surrogates, u: Array, weights: Weights = UNWEIGHTED
+    ) -> Array: ...
+
+    def view(
+        self, target: Target, surrogates: Surrogates, other: Surrogates, u: Array, gradient: Array
+    ) -> View:
+        """`gradient` is that of `log_density`, for the samples."""
+
+    def estimate(self, samples: PyTree, used: AnyArray, previous: Surrogates) -> Surrogates:
+        """From the samples, with axes (chain, draw) in front, at which `used` is true."""
+
+    def impose(self, target: Target, surrogates: Surrogates, values: Sites, u: Array) -> Array:
+        """The point at which some sites have these values, and the rest are as free as in u."""

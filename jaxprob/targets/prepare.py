@@ -1,0 +1,70 @@
+"""The passes from a model to a density, in their order. See docs/architecture.md.
+
+Each may remove unknowns, replace terms or change coordinates. One that cannot be sure steps aside.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+
+from jaxprob.core.arrays import AnyArray, is_traced
+from jaxprob.targets.analysis import Analysis
+from jaxprob.targets.coordinates import Surrogates
+from jaxprob.targets.density import Density
+from jaxprob.targets.passes.reparam.survey import survey
+from jaxprob.targets.passes.sufficient_statistics.regressions import SufficientStatistics
+
+
+class Passes(NamedTuple):
+    """Which may run. Enumeration always does, as the model is analysed."""
+
+    gaussians: bool = True
+    statistics: bool = True
+    reparameterize: bool = True
+    saved: Surrogates | None = None  # of a run that is to go on in its own coordinates
+    saved_offset: float | None = None
+
+    @classmethod
+    def of_a_run(cls, surrogates: Surrogates | None, offset: AnyArray) -> "Passes":
+        """Those that a saved run had, from its arrays for each chain."""
+        own = surrogates and jax.tree.map(lambda x: x[0], surrogates)
+        value = None if offset is None or is_traced(offset) else float(offset[0])
+        return cls(bool(own), offset is not None, bool(own), own, value)
+
+    @property
+    def key(self) -> object:
+        saved = self.saved or {}
+        shapes = tuple((name, x.precision.shape) for name, x in saved.items())
+        return self._replace(saved=None), shapes
+
+
+def prepare(analysis: Analysis, passes: Passes) -> Density:
+    def run() -> Density:
+        density = Density(analysis.target, tuple(analysis.outline.of_kind("observed", "factor")))
+        for rewrite in _PASSES:
+            density = rewrite(density, passes)
+        return density._replace(target=None)  # type: ignore[arg-type]  # no plan holds the user's
+
+    return analysis.plan(("density", passes.key), run)._replace(target=analysis.target)
+
+
+def _use_sufficient_statistics(density: Density, passes: Passes) -> Density:
+    if not passes.statistics:
+        return density
+    found = SufficientStatistics.of(density.target)
+    if found and passes.saved_offset is not None:
+        found = found.nearest(passes.saved_offset)
+    return density._replace(statistics=found)
+
+
+def _reparameterize(density: Density, passes: Passes) -> Density:
+    if not passes.reparameterize or density.coordinates is not None:
+        return density
+    return density._replace(coordinates=survey(density.target, passes.saved))
+
+
+_PASSES: tuple[Callable[[Density, Passes], Density], ...] = (
+    _use_sufficient_statistics,
+    _reparameterize,
+)
