@@ -39,8 +39,8 @@ _LINKS = bijectors.Exp, bijectors.Sigmoid, bijectors.Tanh
 
 
 def form_of(d: Distribution) -> Form | None:
-    d = _innermost(d)
-    name, fields = _name_of(d), vars(d)
+    d = innermost(d)
+    name, fields = name_of(d), vars(d)
     if name in _OWN_NOISE or hasattr(d, "location_and_scale"):
         return "elementwise"
     if name == "MultivariateStudentT":
@@ -53,11 +53,11 @@ def form_of(d: Distribution) -> Form | None:
 
 def frame_of(d: Distribution) -> LocationScale:
     """For a family that has a form."""
-    d = _innermost(d)
+    d = innermost(d)
     if hasattr(d, "location_and_scale"):
         return LocationScale(*map(jnp.asarray, d.location_and_scale()))
     fields = vars(d)
-    match _name_of(d):
+    match name_of(d):
         case "GaussianRandomWalk":
             return LocationScale(jnp.zeros((), d._dtype), fields["scale"][..., None])
         case "MultivariateNormal" | "MultivariateStudentT":
@@ -78,22 +78,22 @@ def may_be_an_effect(d: Distribution, size: int) -> bool:
         return False
     if is_traced(d):
         return True
-    fields = vars(_innermost(d))
+    fields = vars(innermost(d))
     is_unit = np.all(np.asarray(fields.get("scale", 0)) == 1)
     return size > 1 and bool(is_unit) and not np.any(np.asarray(fields.get("loc", 1)))
 
 
 def noise_log_prob(d: Distribution, noise: Array) -> Array:
     """The log density of all the noise. It needs no value, which a small scale would round."""
-    d = _innermost(d)
+    d = innermost(d)
     invalid = jnp.where(d._is_valid().all(), 0, jnp.nan)
-    if _name_of(d) in _NORMAL_NOISE:
+    if name_of(d) in _NORMAL_NOISE:
         return invalid - jnp.sum(noise**2 + np.log(2 * np.pi).item()) / 2
     loc, scale = frame_of(d)
-    if _name_of(d) in _OWN_NOISE:
+    if name_of(d) in _OWN_NOISE:
         standard = d._with(loc=jnp.zeros_like(loc), scale=jnp.ones_like(scale))
         return invalid + standard.log_prob(noise).sum()
-    if _name_of(d) == "MultivariateStudentT":
+    if name_of(d) == "MultivariateStudentT":
         identity = jnp.broadcast_to(jnp.eye(scale.shape[-1], dtype=scale.dtype), scale.shape)
         return invalid + d._with(loc=jnp.zeros_like(loc), scale_tril=identity).log_prob(noise).sum()
     # The family's own density is always the one that counts, whatever its frame is.
@@ -104,9 +104,9 @@ def noise_log_prob(d: Distribution, noise: Array) -> Array:
     return log_prob.sum() + log_det.sum() + log_scale.sum()
 
 
-def _innermost(d: Distribution) -> Distribution:
+def innermost(d: Distribution) -> Distribution:
     """Without the wrappers that leave its unconstrained values as they are."""
-    while _name_of(d) == "Independent" or (_name_of(d) == "Transformed" and _is_linked(d)):
+    while name_of(d) == "Independent" or (name_of(d) == "Transformed" and _is_linked(d)):
         d = vars(d)["base"]
     return d
 
@@ -123,5 +123,5 @@ def is_real(d: Distribution) -> bool:
     return d.support._is_same_as(constraints.real)
 
 
-def _name_of(d: Distribution) -> str:
+def name_of(d: Distribution) -> str:
     return type(d).__name__ if type(d).__module__.startswith("jaxprob.") else ""

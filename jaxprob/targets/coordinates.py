@@ -1,7 +1,7 @@
 """All that a sampler knows of a change of coordinates, from its own u to the target's x."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from jax import Array
 
@@ -28,7 +28,20 @@ class GaussianSurrogate(NamedTuple):
         return GaussianSurrogate(self.centre, self.slope + change, self.precision)
 
 
-Surrogates = Mapping[str, GaussianSurrogate]  # by name. They are data, and warm-up learns them
+class Reference(NamedTuple):
+    """Where the latent Gaussian effects are, and a quadratic stand-in for their likelihood."""
+
+    effects: AnyArray
+    # (term, row). Each term after the first follows one unknown, such as a dispersion.
+    pulls: AnyArray
+    weights: AnyArray
+    anchors: AnyArray  # the values of those unknowns at which the first term holds alone
+    reaches: AnyArray  # how far each is followed
+
+
+LATENT = "the latent Gaussian effects"
+# One for each site that moves, or a reference under `LATENT`. They are data, which warm-up learns.
+Surrogates = Mapping[str, Any]
 
 
 class View(NamedTuple):
@@ -55,7 +68,8 @@ class Coordinates(Protocol):
 
     def log_density(
         self, target: Target, surrogates: Surrogates, u: Array, weights: Weights = UNWEIGHTED
-    ) -> Array: ...
+    ) -> Array:
+        """Of the elements that a sampler moves, with the others integrated out."""
 
     def view(
         self, target: Target, surrogates: Surrogates, other: Surrogates, u: Array, gradient: Array

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -52,10 +51,7 @@ class Density(NamedTuple):
         if self.coordinates is None:
             return target.log_density(u, weights)
         assert surrogates is not None
-        if count := self.coordinates.num_integrated:
-            u = jnp.pad(u, (0, count))
-        log_peak = -count * float(np.log(2 * np.pi)) / 2
-        return self.coordinates.log_density(target, surrogates, u, weights) - log_peak
+        return self.coordinates.log_density(target, surrogates, u, weights)
 
     @full_precision()  # for the backward pass of a user's own rule too
     def value_and_grad(

@@ -1,7 +1,7 @@
 """All of a model's unconstrained unknowns as one flat vector."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -48,6 +48,15 @@ class Packing(NamedTuple):
     @property
     def dtype(self) -> DType:
         return jnp.result_type(float, *self.dtypes)
+
+    def without(self, names: Collection[str]) -> "Packing":
+        kept = [n for n, name in enumerate(self.names) if name not in names]
+        return Packing(*(tuple(column[n] for n in kept) for column in self))  # type: ignore[arg-type]
+
+    def places(self) -> dict[str, np.ndarray]:
+        """Of each site's elements in the vector."""
+        integers = self._replace(dtypes=(np.dtype(int),) * len(self.names))
+        return integers.unpack(np.arange(self.size))
 
     def pack(self, sites: Mapping[str, Array]) -> Array:
         parts = [sites[name].ravel() for name in self.names]

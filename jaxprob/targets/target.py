@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import AnyArray, DType, PyTree, is_traced
+from jaxprob.core.arrays import AnyArray, DType, PyTree, Shape, is_traced
 from jaxprob.core.inputs import as_data
 from jaxprob.core.precision import full_precision
 from jaxprob.core.pytree import Pytree, static
@@ -38,8 +38,10 @@ from jaxprob.targets.adapters import Naming, as_model
 from jaxprob.targets.packing import Packing
 from jaxprob.tracing.graph import Graph
 from jaxprob.tracing.loop_vectorization import vectorize_loops
+from jaxprob.tracing.parallel_scan import without_loops
 
 T = TypeVar("T")
+G = TypeVar("G", bound=Graph)
 
 _MANY_SITES = 24  # which only a loop declares
 
@@ -151,13 +153,22 @@ class Target(Pytree):
         """What is given to the graphs that `graph` makes."""
         return self._with(discrete=None, shortcuts=None)
 
-    def graph(self, f: Callable[["Target", Sites], PyTree], kind: type[Graph]) -> Graph:
-        """Of `f(target, z)`, in which every unknown is followed, the discrete ones too."""
+    def graph(
+        self,
+        f: Callable[["Target", Sites], PyTree],
+        kind: type[G],
+        shapes: Mapping[str, Shape] = {},
+    ) -> G:
+        """Of `f(target, z)`, in which every unknown is followed, the discrete ones too.
+
+        A site in `shapes` has that shape in z, in place of its own.
+        """
 
         def at(target: Target, point: Sites) -> PyTree:
             return f(target.at(point), {name: point[name] for name in self.packing.names})
 
         z = self.packing.unpack(np.zeros(self.size, self.dtype))
+        z |= {name: np.zeros(shape, z[name].dtype) for name, shape in shapes.items()}
         return kind.of(at, self.data, z | dict(self.at({}).discrete or {}))
 
     def require_unknowns(self) -> None:
@@ -226,6 +237,14 @@ class Target(Pytree):
     def terms(self, z: Sites, jacobian: bool = True, weights: Weights = UNWEIGHTED) -> list[Array]:
         """`weights` scale the densities of sites."""
         return self.summed(functools.partial(_score, jacobian=jacobian, weights=weights), z)
+
+    def terms_in_parallel(self, z: Sites, weights: Weights = UNWEIGHTED) -> list[Array]:
+        """`terms`, in which a `site.scan` whose carry holds only earlier sites is no loop."""
+
+        def score(target: Target, z: Sites) -> dict[str, Array]:
+            return without_loops(lambda own: _score(target, own, weights=weights), z)
+
+        return self.summed(score, z)
 
     def total(self, z: Sites, jacobian: bool = True, weights: Weights = UNWEIGHTED) -> Array:
         """Samplers and fitters reject whatever is not finite, so the terms are simply added."""

@@ -110,11 +110,12 @@ class Graph:
         given: PyTree,
         followed: Mapping[Any, PyTree],
         known: Mapping[Node, AnyArray] = {},
+        effects: bool = False,
     ) -> list[jax.Array]:
         """At other arguments of the same shapes, and with some nodes set. It computes no more."""
         values = self.leaves | dict(zip(self._inputs, jax.tree.leaves(given), strict=False))
         values |= {self.followed[name]: x for name, x in followed.items()} | dict(known)
-        for step in self.needed_for(nodes, known):
+        for step in self.needed_for(nodes, known, effects):
             outputs = bind(step.equation, [values[x] for x in step.inputs])
             values.update(x for x in zip(step.outputs, outputs, strict=True) if x[0] not in known)
         return [values[node] for node in nodes]

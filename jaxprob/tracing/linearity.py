@@ -27,37 +27,43 @@ _PRODUCTS = ("mul", "div", "dot_general")
 class Linearity:
     """x is the elements of `variables`, one after the other. It may raise `TooManyTerms`."""
 
-    def __init__(self, graph: Graph, variables: Sequence[Node], wanted: Iterable[Node]) -> None:
-        self.graph, self.monomials = graph, Monomials()
+    def __init__(self, graph: Graph, variables: Sequence[Node]) -> None:
+        self.graph, self.monomials, self._variables = graph, Monomials(), variables
         starts = np.cumsum([0, *(node.size for node in variables)])
         pairs = zip(variables, starts, strict=False)
         self.forms = {node: SparseForm.of_variables(start, node.size) for node, start in pairs}
-        self.dependents = set(variables)
         self.nonlinear: list[Step] = []  # the steps that read a form, and give none
+        self._dependents, self._followed = set(variables), set[Step]()
         self._coefficients: dict[tuple[Node, bool], Coefficients] = {}
+
+    def follow(self, wanted: Iterable[Node]) -> None:
+        """Find the forms on the way to these nodes."""
         with np.errstate(all="ignore"):
-            for step in graph.needed_for(wanted, known=variables):
-                self._follow(step)
+            for step in self.graph.needed_for(wanted, known=self._variables):
+                if step not in self._followed:
+                    self._follow(step)
 
     def form_of(self, node: Node) -> SparseForm:
         """Of a node that has one, or that does not depend on x."""
-        if node in self.dependents:
+        if node in self._dependents:
             return self.forms[node]
         return SparseForm.of_constants(self._coefficients_of(node))
 
     def _follow(self, step: Step) -> None:
-        if not (varying := [node for node in step.inputs if node in self.dependents]):
+        self._followed.add(step)
+        if not (varying := [node for node in step.inputs if node in self._dependents]):
             return
-        self.dependents.update(step.outputs)
-        rule = _move if step.name in _MOVING else _RULES.get(step.name)
-        is_affine = all(node in self.forms for node in varying) and all(
-            x.is_real for x in step.outputs
-        )
+        self._dependents.update(step.outputs)
+        is_affine = all(x in self.forms for x in varying) and all(x.is_real for x in step.outputs)
         is_affine &= step.name not in _PRODUCTS or len(varying) == 1
-        if is_affine and rule and (found := rule(self, step)):
+        if is_affine and (found := self._forms_after(step)):
             self.forms.update(zip(step.outputs, found, strict=True))
         elif any(node in self.forms for node in varying):
             self.nonlinear.append(step)
+
+    def _forms_after(self, step: Step) -> list[SparseForm] | None:
+        rule = _move if step.name in _MOVING else _RULES.get(step.name)
+        return rule(self, step) if rule else None
 
     def _coefficients_of(self, node: Node, is_inverted: bool = False) -> Coefficients:
         if (node, is_inverted) not in self._coefficients:
@@ -122,15 +128,10 @@ def _copy(linearity: Linearity, step: Step) -> list[SparseForm]:
     return [linearity.forms[step.inputs[0]]]
 
 
-def _negated(form: SparseForm) -> SparseForm:
-    return form._replace(numbers=-form.numbers)
-
-
 def _add(linearity: Linearity, step: Step) -> list[SparseForm]:
     (output,) = step.outputs
     first, second = (linearity._spread(node, output) for node in step.inputs)
-    both = SparseForm.stacked([first, _negated(second) if step.name == "sub" else second])
-    return [both.summed_into(np.tile(np.arange(output.size), 2), output.size)]
+    return [first - second if step.name == "sub" else first + second]
 
 
 def _scale(linearity: Linearity, step: Step) -> list[SparseForm] | None:
@@ -197,7 +198,7 @@ _RULES: dict[str, Callable[[Linearity, Step], list[SparseForm] | None]] = {
     **dict.fromkeys(COPIES, _copy),
     **dict.fromkeys(["add", "add_any", "sub"], _add),
     **dict.fromkeys(["mul", "div"], _scale),
-    "neg": lambda linearity, step: [_negated(linearity.forms[step.inputs[0]])],
+    "neg": lambda linearity, step: [-linearity.forms[step.inputs[0]]],
     "reduce_sum": _reduce,
     "cumsum": _accumulate,
     "dot_general": _contract,

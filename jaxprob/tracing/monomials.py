@@ -25,10 +25,14 @@ class _Products(NamedTuple):
     second: np.ndarray
 
 
+class _Inverses(NamedTuple):
+    of: np.ndarray
+
+
 class Monomials:
     def __init__(self) -> None:
         self.count = 1
-        self._stages: list[_Atoms | _Products] = []
+        self._stages: list[_Atoms | _Products | _Inverses] = []
         self._starts: dict[_Atoms, int] = {}
         self._products: dict[int, int] = {}
 
@@ -54,6 +58,11 @@ class Monomials:
         high[is_product] = np.array([self._products[key] for key in keys.tolist()])[places]
         return high
 
+    def invert(self, monomials: np.ndarray) -> np.ndarray:
+        own, places = np.unique(monomials, return_inverse=True)
+        numbers = self._add(_Inverses(own), len(own)) + np.arange(len(own))
+        return np.where(own == UNIT, UNIT, numbers)[places]
+
     def evaluate(self, values: Mapping[Node, Array], dtype: DType) -> Array:
         """All of them, in the order of their numbers."""
         parts = [jnp.ones(1, dtype)]
@@ -61,12 +70,14 @@ class Monomials:
             if isinstance(stage, _Atoms):
                 atoms = jnp.ravel(values[stage.node]).astype(dtype)
                 parts.append(1 / atoms if stage.is_inverted else atoms)
+            elif isinstance(stage, _Inverses):
+                parts.append(1 / jnp.concatenate(parts)[stage.of])
             else:
                 known = jnp.concatenate(parts)
                 parts.append(known[stage.first] * known[stage.second])
         return jnp.concatenate(parts)
 
-    def _add(self, stage: _Atoms | _Products, count: int) -> int:
+    def _add(self, stage: _Atoms | _Products | _Inverses, count: int) -> int:
         self._stages.append(stage)
         self.count += count
         return self.count - count

@@ -1,5 +1,6 @@
 """An array that is affine in a vector x, as a list of terms: number * monomial * x[column]."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -31,7 +32,8 @@ class Coefficients(NamedTuple):
         return Coefficients(*(x.ravel()[places] for x in self))
 
 
-class SparseForm(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class SparseForm:
     """Its rows are the elements of the flattened array. The terms are sorted by row."""
 
     size: int
@@ -60,24 +62,43 @@ class SparseForm(NamedTuple):
         empty = np.zeros(0, int), np.zeros(0, int), np.zeros(0), np.zeros(0, int)
         return cls(int(starts[-1]), *map(np.concatenate, zip(empty, *parts, strict=True)))
 
+    @property
+    def coefficients(self) -> Coefficients:
+        return Coefficients(self.numbers, self.monomials)
+
+    def __neg__(self) -> "SparseForm":
+        return self.replace(numbers=-self.numbers)
+
+    def __add__(self, other: "SparseForm") -> "SparseForm":
+        both = SparseForm.stacked([self, other])
+        return both.summed_into(np.tile(np.arange(self.size), 2), self.size)
+
+    def __sub__(self, other: "SparseForm") -> "SparseForm":
+        return self + -other
+
+    def replace(self, **changes: np.ndarray | int) -> "SparseForm":
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
     def where(self, terms: np.ndarray) -> "SparseForm":
         """With these terms alone."""
-        return SparseForm(self.size, *(x[terms] for x in self[1:]))
+        return SparseForm(
+            self.size, *(x[terms] for x in (self.rows, self.columns, *self.coefficients))
+        )
 
     def take(self, rows: np.ndarray) -> "SparseForm":
         starts = np.searchsorted(self.rows, np.arange(self.size + 1))
         owners, terms = spans(starts[rows.ravel()], np.diff(starts)[rows.ravel()])
-        return self.where(terms)._replace(size=rows.size, rows=owners)
+        return self.where(terms).replace(size=rows.size, rows=owners)
 
     def summed_into(self, targets: np.ndarray, size: int) -> "SparseForm":
         """Each row is added to its target."""
-        moved = self._replace(size=size, rows=targets.ravel()[self.rows])
+        moved = self.replace(size=size, rows=targets.ravel()[self.rows])
         return moved.where(np.argsort(moved.rows, kind="stable"))
 
     def times(self, factors: Coefficients, table: Monomials) -> "SparseForm":
         """`factors` has one for each row."""
-        product = Coefficients(self.numbers, self.monomials).times(factors.at(self.rows), table)
-        return self._replace(numbers=product.numbers, monomials=product.monomials)
+        product = self.coefficients.times(factors.at(self.rows), table)
+        return self.replace(numbers=product.numbers, monomials=product.monomials)
 
     def merged(self) -> "SparseForm":
         """With like terms collected."""
@@ -85,7 +106,7 @@ class SparseForm(NamedTuple):
         keys = ordered.rows, ordered.columns, ordered.monomials
         firsts = np.flatnonzero(np.any([np.diff(key, prepend=-2) for key in keys], 0))
         numbers = np.add.reduceat(ordered.numbers, firsts) if len(firsts) else ordered.numbers
-        return ordered.where(firsts)._replace(numbers=numbers)
+        return ordered.where(firsts).replace(numbers=numbers)
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

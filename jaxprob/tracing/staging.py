@@ -86,12 +86,16 @@ def traced_once(f: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any) -> Any:
         if not staged:
             staged.append(stage(f, *args))
-        (program,) = staged
-        if is_traced(program, args):
-            return program(*args)
-        return jitted(_run, program.code)(program.constants, *args)
+        return call_staged(staged[0], *args)
 
     return call
+
+
+def call_staged(program: Program, *args: Any) -> Any:
+    """Compiled, unless it is part of a trace."""
+    if is_traced(program, args):
+        return program(*args)
+    return jitted(_run, program.code)(program.constants, *args)
 
 
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)

@@ -25,7 +25,7 @@ from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.schedule import Window, WindowKind
 from jaxprob.sampling.state import ChainStates, Draws, Health, RunState
 from jaxprob.targets.adapters import by_path
-from jaxprob.targets.coordinates import GaussianSurrogate
+from jaxprob.targets.coordinates import LATENT, GaussianSurrogate, Reference
 from jaxprob.targets.packing import Packing
 
 
@@ -58,7 +58,9 @@ _KEPT = Draws(
 )
 
 
-def _evidence_names(number: int) -> GaussianSurrogate:
+def _evidence_names(number: int, name: str) -> GaussianSurrogate | Reference:
+    if name == LATENT:
+        return Reference(*_named("chains.latent", "effects pulls weights anchors reaches"))
     return GaussianSurrogate(
         *_named(f"chains.evidence.{number}", "centre slope precision coupling anchor")
     )
@@ -112,8 +114,8 @@ def encode(saved: SavedRun) -> tuple[dict[str, Json], Arrays]:
         "categories": {name: to_json(labels) for name, labels in saved.memory.labels.categories},
     }
     arrays = _arrays_of(_CHAINS, state.chains) | _arrays_of(_LANDMARKS, saved.landmarks)
-    for number, own in enumerate(evidence.values()):
-        arrays |= _arrays_of(_evidence_names(number), own)
+    for number, (name, own) in enumerate(evidence.items()):
+        arrays |= _arrays_of(_evidence_names(number, name), own)
     arrays |= {f"draws.{i}": x for i, x in enumerate(leaves)}
     arrays |= _arrays_of(_KEPT, state.all_draws() if state.kept else None)
     arrays |= {"key": plan.key_words, "interrupted": state.interrupted}
@@ -122,7 +124,7 @@ def encode(saved: SavedRun) -> tuple[dict[str, Json], Arrays]:
 
 def decode(manifest: dict[str, Json], arrays: Arrays) -> SavedRun:
     kept, centred = _record_of(_KEPT, arrays), enumerate(manifest.get("centred", ()))
-    evidence = {name: _record_of(_evidence_names(number), arrays) for number, name in centred}
+    evidence = {name: _record_of(_evidence_names(number, name), arrays) for number, name in centred}
     state = RunState(
         chains=_record_of(_CHAINS, arrays)._replace(evidence=evidence or None),
         unreported=arrays["unreported"],

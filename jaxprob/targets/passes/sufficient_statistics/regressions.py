@@ -136,11 +136,12 @@ class _Rows(NamedTuple):
         count = self.y.size
         if count < _FEWEST_SPARSE_ROWS or not (mean := Affine.find(graph, loc, count // 2)):
             return None
+        linearity = Linearity(graph, mean.sources)
         try:
-            form = Linearity(graph, mean.sources, [loc]).forms.get(loc)
+            linearity.follow([loc])
         except TooManyTerms:
             return None
-        if form is None or (form.monomials != UNIT).any():
+        if (form := linearity.forms.get(loc)) is None or (form.monomials != UNIT).any():
             return None
         form = form.take(np.broadcast_to(np.arange(loc.size).reshape(loc.shape), self.y.shape))
         offsets, terms = (form.where(x) for x in (form.columns == CONSTANT, form.columns >= 0))
