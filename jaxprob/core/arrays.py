@@ -30,7 +30,16 @@ def is_inside_trace() -> bool:
 
 def concretely(*operands: PyTree) -> contextlib.AbstractContextManager[None]:
     """A context in which results stay concrete under `jit`, if these operands are."""
-    return contextlib.nullcontext() if is_traced(operands) else jax.ensure_compile_time_eval()
+    can_run = not is_traced(operands) and not _is_on_a_manual_mesh()
+    return jax.ensure_compile_time_eval() if can_run else contextlib.nullcontext()
+
+
+def _is_on_a_manual_mesh() -> bool:
+    """Inside `shard_map` under `set_mesh`, new arrays lie on a mesh on which nothing can run."""
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return False
+    with jax.ensure_compile_time_eval():
+        return is_sharded(jax.device_put(0) + 1)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -55,12 +64,17 @@ def has_gaps(array: AnyArray) -> bool:
     if is_traced(array) or not is_float(array):
         return False
     with jax.ensure_compile_time_eval():
-        return bool((jnp.isnan(array) if is_sharded(array) else np.isnan(np.asarray(array))).any())
+        return bool((jnp.isnan(array) if is_split(array) else np.isnan(np.asarray(array))).any())
 
 
 def is_sharded(x: object) -> bool:
-    """Whether x is a concrete array on several devices, which is best checked where it lies."""
+    """Whether x is a concrete array on several devices."""
     return isinstance(x, jax.Array) and not is_traced(x) and len(x.sharding.device_set) > 1
+
+
+def is_split(x: object) -> bool:
+    """Whether no one device holds all of a concrete array, which is best checked where it lies."""
+    return isinstance(x, jax.Array) and is_sharded(x) and not x.is_fully_replicated
 
 
 def gathered(tree: T) -> T:
@@ -97,7 +111,7 @@ def to_device(array: AnyArray, dtype: DType | None = None, ndim: int = 0) -> Arr
     shape = (1,) * (ndim - array.ndim) + array.shape
     if is_traced(array):
         return (array if dtype is None else array.astype(dtype)).reshape(shape)
-    with jax.ensure_compile_time_eval():
+    with concretely():
         if not isinstance(array, jax.Array):
             with np.errstate(over="ignore"):
                 # A copy, since on CPU JAX may share the memory of the array that it is given.

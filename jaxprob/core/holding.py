@@ -1,6 +1,7 @@
 """Any pytree in a field, such as a network: its float arrays are leaves, and the rest is static."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -20,10 +21,36 @@ class _Constant:
     value: Any = dataclasses.field(compare=False)
 
 
+class _Ties(NamedTuple):
+    """Of a network that uses one variable in several places, as one of Flax NNX may."""
+
+    structure: jax.tree_util.PyTreeDef  # with its variables as leaves
+    firsts: tuple[int, ...]  # for each leaf, the first place of that very object
+
+    @classmethod
+    def of(cls, value: PyTree) -> "_Ties | None":
+        leaves, structure = jax.tree.flatten(value, _is_variable)
+        places: dict[int, int] = {}
+        firsts = tuple(
+            places.setdefault(id(x), i) if _is_variable(x) else i for i, x in enumerate(leaves)
+        )
+        return cls(structure, firsts) if len(set(firsts)) < len(firsts) else None
+
+    def without_repeats(self, value: PyTree) -> PyTree:
+        leaves = enumerate(self.structure.flatten_up_to(value))
+        return self.structure.unflatten(x if self.firsts[i] == i else None for i, x in leaves)
+
+    def with_repeats(self, value: PyTree) -> PyTree:
+        leaves = self.structure.flatten_up_to(value)
+        return self.structure.unflatten(leaves[first] for first in self.firsts)
+
+
 class _Skeleton(NamedTuple):
     structure: jax.tree_util.PyTreeDef
     constants: tuple[_Constant, ...]
     paths: tuple[str, ...]  # of the other leaves
+    ties: _Ties | None = None
+    untrained: frozenset[str] = frozenset()  # the paths of state that is no parameter
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -54,6 +81,8 @@ def hold(value: PyTree, name: str, is_part: Callable[[object], bool] = lambda _:
     if isinstance(value, Held):
         return value
     has_network = any(map(callable, jax.tree.leaves(value, lambda x: is_part(x) or callable(x))))
+    if ties := _Ties.of(value):
+        value = ties.without_repeats(value)
     located, structure = jax.tree.flatten_with_path(value, is_part)
 
     def is_data(leaf: object) -> bool:
@@ -61,7 +90,7 @@ def hold(value: PyTree, name: str, is_part: Callable[[object], bool] = lambda _:
             return not has_network or isinstance(leaf, jax.core.Tracer) or is_float(leaf)
         return is_part(leaf) or (isinstance(leaf, float | complex) and not has_network)
 
-    if not has_network and all(is_data(leaf) for _, leaf in located):
+    if not (has_network or ties) and all(is_data(leaf) for _, leaf in located):
         return value
     leaves, paths, constants = [], [], []
     for position, (path, leaf) in enumerate(located):
@@ -72,7 +101,9 @@ def hold(value: PyTree, name: str, is_part: Callable[[object], bool] = lambda _:
         is_on_host = isinstance(leaf, np.ndarray) and is_float(leaf)
         leaves.append(to_device(leaf, float_dtype(leaf)) if is_on_host else leaf)
         paths.append(where)
-    return Held(leaves, _Skeleton(structure, tuple(constants), tuple(paths)))
+    state = _paths_of_state(value)
+    untrained = frozenset(path for path in paths if f"{path}.".startswith(state))
+    return Held(leaves, _Skeleton(structure, tuple(constants), tuple(paths), ties, untrained))
 
 
 def release(stored: PyTree) -> PyTree:
@@ -82,7 +113,8 @@ def release(stored: PyTree) -> PyTree:
     leaves = list(stored.leaves)
     for constant in stored.skeleton.constants:
         leaves.insert(constant.position, constant.value)
-    return stored.skeleton.structure.unflatten(leaves)
+    value, ties = stored.skeleton.structure.unflatten(leaves), stored.skeleton.ties
+    return ties.with_repeats(value) if ties else value
 
 
 class Released:
@@ -100,6 +132,18 @@ class Released:
 
     def __set__(self, instance: object, value: Any) -> None:
         vars(instance)[self.name] = value
+
+
+def _is_variable(node: object) -> bool:
+    """Flax is never imported here: whoever has one of its variables has imported it."""
+    return "flax.nnx" in sys.modules and isinstance(node, sys.modules["flax.nnx"].Variable)
+
+
+def _paths_of_state(value: PyTree) -> tuple[str, ...]:
+    """Of the variables of Flax NNX that are no parameters, such as a batch's statistics."""
+    variables = (x for x in jax.tree.leaves_with_path(value, _is_variable) if _is_variable(x[1]))
+    paths = (path for path, x in variables if not isinstance(x, sys.modules["flax.nnx"].Param))
+    return tuple(jax.tree_util.keystr(path, simple=True, separator=".") + "." for path in paths)
 
 
 def _is_array(leaf: object) -> bool:

@@ -18,6 +18,7 @@ from jaxprob.core import columns
 from jaxprob.core.arrays import (
     AnyArray,
     Shape,
+    concretely,
     float_dtype,
     gathered,
     insists_on_dtype,
@@ -65,8 +66,17 @@ def as_floats(values: dict[str, Any], owner: str = "") -> dict[str, Array]:
 def _weak_float(scalar: AnyArray) -> Array:
     if is_traced(scalar):
         return scalar if is_float(scalar) else scalar.astype(float)
-    with jax.ensure_compile_time_eval(), np.errstate(over="ignore"):
+    with concretely(), np.errstate(over="ignore"):
         return jax.device_put(float(scalar))
+
+
+def as_exact_count(value: Any, name: str) -> Array:
+    """Beside half precision, which cannot count past 256. Its weak type widens no result."""
+    array = read(value, name)
+    with concretely(array):
+        if is_float(array) and (isinstance(array, Array) or np.any(array % 1 != 0)):
+            return as_float(value, name)
+        return to_device(array, jnp.result_type(int)) * 1.0
 
 
 def as_float(value: Any, name: str) -> Array:

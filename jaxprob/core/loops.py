@@ -18,7 +18,16 @@ ANY_OPEN = "whether any element of a jaxprob loop is open"
 
 
 def while_loop(goes_on: Callable[[T], Any], body: Callable[[T], T], start: T) -> T:
+    start = _settled(body, start)
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        start = varying_like(start, goes_on(start))
     return lax.while_loop(goes_on, body, _settled(body, start))
+
+
+def varying_like(tree: T, like: Array) -> T:
+    """`vmap` makes a selection of a loop or a branch, whose operands then vary as its test does."""
+    axes = _axes(jax.typeof(like))
+    return jax.tree.map(lambda x: _varying_over(x, axes - _axes(jax.typeof(x))), tree)
 
 
 def while_any(is_open: Callable[[T], Array], body: Callable[[T], T], start: T) -> T:

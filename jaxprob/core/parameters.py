@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import Shape, broadcast_shapes, is_sharded, is_traced, to_device
+from jaxprob.core.arrays import Shape, broadcast_shapes, is_split, is_traced, to_device
 from jaxprob.core.holding import Released, hold
-from jaxprob.core.inputs import as_floats, describe_first
+from jaxprob.core.inputs import as_exact_count, as_floats, describe_first
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.core.strictness import lenient
 
@@ -137,7 +137,10 @@ class Parametrised(Pytree):
             raise ValueError(f"{owner} needs exactly one of {choices}, but was given {found}.")
         for name in self._held:
             vars(self)[name] = hold(vars(self)[name], f"{owner}'s {name}", _is_part)
-        vars(self).update(as_floats(self._parameters(), f"{owner}'s "))
+        given = self._parameters()
+        for name, array in as_floats(given, f"{owner}'s ").items():
+            is_rounded = array.dtype.itemsize < 4 and self._is_count(name)
+            vars(self)[name] = as_exact_count(given[name], name) if is_rounded else array
         self._check_structure()
         # With equal ranks, an axis that `vmap` adds to every leaf is the same axis for all.
         rank = len(self.batch_shape)
@@ -168,6 +171,11 @@ class Parametrised(Pytree):
         if changes.keys() & set(self._alternatives):
             changes = dict.fromkeys(self._alternatives) | changes
         return super().replace(**changes)
+
+    def _is_count(self, name: str) -> bool:
+        return name == "total_count" or getattr(
+            self._declared[name].constraint, "is_discrete", False
+        )
 
     def _event_ndim_of(self, name: str) -> int:
         return self._declared[name].event_ndim
@@ -258,7 +266,7 @@ def require_member(
     """Refuse an array that is not in the set, if both are concrete."""
     if is_traced(array, constraint):
         return
-    xp = jnp if any(map(is_sharded, jax.tree.leaves((array, constraint)))) else np
+    xp = jnp if any(map(is_split, jax.tree.leaves((array, constraint)))) else np
     with jax.ensure_compile_time_eval():
         array, constraint = jax.tree.map(xp.asarray, (array, constraint))
         outside = ~xp.asarray(constraint.contains(array))

@@ -5,10 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import Shape
+from jaxprob.core.arrays import Shape, broadcast_shapes
 from jaxprob.core.inputs import as_data
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
@@ -39,7 +38,7 @@ def map_over_values(
     arrays = {name: as_data(value, f"The value of {name!r}") for name, value in values.items()}
     leading = {name: leading_shape(name, array, shapes[name]) for name, array in arrays.items()}
     try:
-        shape = np.broadcast_shapes(*leading.values())
+        shape = broadcast_shapes(*leading.values())
     except ValueError:
         raise ValueError(
             f"The axes before the sites' own must broadcast together, but are {leading}."

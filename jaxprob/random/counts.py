@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core import loops
 from jaxprob.core.arrays import Shape
 from jaxprob.random.bits import Source
 from jaxprob.random.rejection import first_accepted
@@ -110,9 +111,7 @@ def _invert(
     rest = jnp.where(wanted, above_zero, 0) - source.uniform(0, log_zero.dtype)
     zeros = jnp.zeros_like(rest)
     start: Any = jnp.zeros((), rest.dtype), zeros, zeros + jnp.exp(log_zero), rest
-    _, counts, _, rest = jax.lax.while_loop(
-        lambda s: ((s[2] > 0) & (s[3] > 0)).any(), search, start
-    )
+    _, counts, _, rest = loops.while_loop(lambda s: ((s[2] > 0) & (s[3] > 0)).any(), search, start)
     return counts.astype(int), rest > 0  # which only rounding can leave
 
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob.core import loops
 from jaxprob.core.arrays import Shape
 from jaxprob.random.bits import EVEN, Source, once
 
@@ -27,6 +28,7 @@ def first_accepted(
 ) -> Array:
     """Draws of this shape. Comparisons with NaN are false, so a NaN parameter rejects nothing."""
     source, parameters = Source.of(key, shape, *parameters), jax.lax.stop_gradient(parameters)
+    parameters = loops.varying_like(parameters, source.position)
     is_sharded = any(jax.typeof(source.position).sharding.spec)
     count = math.prod(shape)
     is_small = jax.export.is_symbolic_dim(count) or count < 4 * EVEN
@@ -43,7 +45,7 @@ def _together(propose: Propose, source: Source, parameters: Any, blank: Array) -
         return attempt + 1, jnp.where(pending, proposals, draws), pending & rejected
 
     start: Any = np.int32(0), blank, blank == 0
-    return jax.lax.while_loop(lambda state: state[2].any(), again, start)[1]
+    return loops.while_loop(lambda state: state[2].any(), again, start)[1]
 
 
 def _in_lanes(propose: Propose, source: Source, parameters: Any, blank: Array) -> Array:
@@ -65,7 +67,7 @@ def _in_lanes(propose: Propose, source: Source, parameters: Any, blank: Array) -
 
     attempt = jnp.zeros_like(blank, np.int32, shape=(lanes,))
     start: Any = blank, attempt + jnp.arange(lanes, dtype=np.int32), attempt
-    return jax.lax.while_loop(lambda state: state[1].min() < blank.size, advance, start)[0]
+    return loops.while_loop(lambda state: state[1].min() < blank.size, advance, start)[0]
 
 
 def _take(x: Array, index: Array) -> Array:

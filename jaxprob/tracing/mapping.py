@@ -28,6 +28,10 @@ def map_in_blocks(f: Callable[[X], Y], inputs: X, shape: Shape, at_once: int | N
     if shape == ():
         return f(inputs)
     count = math.prod(shape)
+    if jax.export.is_symbolic_dim(count):  # which cannot be cut into blocks
+        for size in reversed(shape):
+            f = jax.vmap(f, axis_size=size)
+        return f(inputs)
     most = min(at_once or _LARGEST_BLOCK, _LARGEST_BLOCK)
     block = max(size for size in range(1, most + 1) if count % size == 0)
 

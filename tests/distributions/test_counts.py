@@ -47,3 +47,21 @@ def test_large_counts_score_correctly(make, reference):
 def test_large_counts_are_drawn_with_the_right_spread(make, reference):
     z = (np.asarray(make().sample(KEY, (20_000,)), float) - reference.mean()) / reference.std()
     assert abs(z.mean()) < 0.04 and abs(z.std() - 1) < 0.03, (z.mean(), z.std())
+
+
+@pytest.mark.parametrize("half", [jnp.bfloat16, jnp.float16])
+@pytest.mark.parametrize("count", [2049, [2049], jnp.array([2049])], ids=["int", "list", "array"])
+def test_a_count_keeps_its_digits_beside_half_precision(half, count):
+    logit, one = jnp.array([9], half), jnp.ones(1, half)
+    for d, x, exact in [
+        (
+            jp.Binomial(count, logits=logit),
+            2049,
+            stats.binom(2049, 1 / (1 + np.exp(-9))).logpmf(2049),
+        ),
+        (jp.BetaBinomial(one, one, count), 2049, -np.log(2050)),
+        (jp.Multinomial(count, probs=jnp.array([1, 0], half)), [2049, 0], 0),
+    ]:
+        found = d.log_prob(x)
+        assert found.dtype == half
+        np.testing.assert_allclose(np.asarray(found, float), exact, rtol=0.01, atol=1e-3)

@@ -145,3 +145,33 @@ def test_the_values_of_a_nullable_pandas_column(dtype):
     column = pd.Series([1, None, 0], dtype=dtype).values
     assert_allclose(jp.missing(column).values, [1, np.nan, 0])
     assert_allclose(jp.Bernoulli(probs=0.25).log_prob(column[::2]), np.log([0.25, 0.75]), 1e-6)
+
+
+UNDER_A_SET_MESH = """
+import jax, numpy as np, jaxprob as jp
+
+jax.config.update("jax_num_cpu_devices", 2)
+keys, rows = jax.random.split(jax.random.key(0)), jax.P("rows")
+
+def f(keys):
+    families = [jp.Uniform(0, 4), jp.Poisson(40), jp.Truncated(jp.Poisson(2), low=1)]
+    families += [jp.BetaBinomial(2, 3, 50), jp.Multinomial(90, probs=[0.3, 0.7])]
+    families += [jp.ICAR(0.5, [(0, 1), (1, 2)], 3)]
+    return [d.log_prob(jax.vmap(d.sample)(keys)) for d in families]
+
+expected = jax.jit(f)(keys)
+with jax.set_mesh(jax.make_mesh((2,), ("rows",))):
+    found = jax.jit(jax.shard_map(f, in_specs=rows, out_specs=rows))(jax.device_put(keys, rows))
+np.testing.assert_allclose(np.array(found), np.array(expected), rtol=1e-4)
+"""
+
+
+def test_a_key_for_each_row_inside_shard_map_under_set_mesh():
+    subprocess.run([sys.executable, "-c", UNDER_A_SET_MESH], check=True, timeout=300)
+
+
+def test_a_potential_is_exported_with_a_symbolic_batch():
+    batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b"), jnp.float32)
+    exported = jax.export.export(jax.jit(jp.potential(jp.Gamma(3, 2))))(batch)
+    z = np.float32([-1, 0, 1])
+    assert_allclose(exported.call(z), -stats.gamma.logpdf(np.exp(z), 3, 0, 0.5) - z, rtol=1e-5)

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxprob as jp
-from tests.helpers import KEY
+from tests.helpers import KEY, import_nnx, quietly
 
 
 def black_box(value, gradient):
@@ -121,3 +121,17 @@ for call, *args in (jp.optimize, far, key), (jp.laplace, far, key), (jp.fit, far
 def test_ctrl_c_leaves_no_optimiser_running():
     output = subprocess.check_output([sys.executable, "-c", CTRL_C], text=True, timeout=120)
     assert output.split() == ["1000000.0"] * 3
+
+
+def test_nnx_keeps_its_shared_layers_and_its_statistics():
+    nnx = import_nnx()
+    shared = nnx.Linear(2, 2, rngs=(rngs := nnx.Rngs(0)))
+    norm = nnx.BatchNorm(2, use_running_average=True, rngs=rngs)
+    network = nnx.Sequential(nnx.Linear(1, 2, rngs=rngs), shared, norm, shared)
+    base = jp.Independent(jp.Normal([0, 0], 1), 1)
+    flow = jp.Transformed(base, jp.bijectors.Coupling(network, split=1))
+    x = np.random.default_rng(0).normal(size=(300, 2)) @ [[1, 2], [0, 1]]
+    fitted = quietly(jp.fit, flow, x, key=KEY, fixed="base", max_steps=30).distribution
+    _, first, norm, second = fitted.bijector.conditioner.layers
+    assert first.kernel is second.kernel and np.any(first.kernel[...] != shared.kernel[...])
+    assert np.all(norm.var[...] == 1) and np.any(norm.scale[...] != 1)

@@ -16,6 +16,7 @@ from jaxprob.core.frozen import Frozen
 from jaxprob.core.inputs import NeedsValues, as_count, describe_first
 from jaxprob.core.labels import Labels
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.special import triangular
 
 
 class OnAGraph(Distribution):
@@ -67,6 +68,11 @@ class OnAGraph(Distribution):
         """By conjugate gradients, each step of which is linear in the edges. NaN if they fail."""
         eps, diagonal = jnp.finfo(target.dtype).eps, self._degrees.clip(1).astype(target.dtype)
         most_steps = 20 * self._size + 100
+        if jax.sharding.get_abstract_mesh().manual_axes:  # JAX's solvers fail inside shard_map
+            root = triangular.cholesky(
+                jax.vmap(times_precision)(jnp.eye(self._size, dtype=target.dtype))
+            )
+            return triangular.solve(root, triangular.solve(root, target[:, None]), True)[:, 0]
         x, _ = cg(times_precision, target, tol=eps, maxiter=most_steps, M=lambda r: r / diagonal)
         miss, scale = jax.lax.stop_gradient((times_precision(x) - target, diagonal * x))
         is_solved = jnp.linalg.norm(miss) <= np.sqrt(eps) * jnp.linalg.norm(scale)

@@ -12,6 +12,7 @@ from jax import Array
 from jaxprob.constraints import Constraint, real
 from jaxprob.constraints._vectors import log_weights, weights
 from jaxprob.core.arrays import PyTree, is_float
+from jaxprob.core.holding import Held
 from jaxprob.core.inputs import as_float, as_names
 from jaxprob.core.parameters import Parametrised
 from jaxprob.core.strictness import lenient
@@ -91,12 +92,21 @@ def map_free(tree: T, change: Change) -> T:
 
 def _map_parts(tree: T, change: Change, prefix: str) -> T:
     def visit(path: jax.tree_util.KeyPath, node: PyTree) -> PyTree:
+        if isinstance(node, Held):
+            pairs = zip(node.skeleton.paths, node.leaves, strict=True)
+            leaves = [
+                x
+                if own in node.skeleton.untrained
+                else visit((*path, jax.tree_util.GetAttrKey(own)), x)
+                for own, x in pairs
+            ]
+            return Held(leaves, node.skeleton)
         if not isinstance(node, Parametrised):
             is_free = _is_float_array(node) and not path_name(path).startswith("_")
             return change(prefix + path_name(path), node, real) if is_free else node
         return _map_own(node, change, f"{prefix}{path_name(path)}." if path else prefix)
 
-    return jax.tree.map_with_path(visit, tree, is_leaf=lambda node: isinstance(node, Parametrised))
+    return jax.tree.map_with_path(visit, tree, is_leaf=lambda x: isinstance(x, Parametrised | Held))
 
 
 def _is_float_array(leaf: PyTree) -> bool:

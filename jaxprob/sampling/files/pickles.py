@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxprob.core.host import on_host
 from jaxprob.mcmc._integrator import Info
 from jaxprob.results.posterior import if_picklable
 from jaxprob.sampling.files import format
@@ -16,7 +17,7 @@ from jaxprob.targets.target import Target
 def fields_of(saved: SavedRun, target: Target | None) -> dict[str, Any]:
     target = if_picklable(target)
     contents = format.encode(saved._replace(draws=None))
-    return {"contents": contents, "draws": saved.draws, "target": target}
+    return {"contents": contents, "draws": on_host(saved.draws), "target": target}
 
 
 def read(fields: dict[str, Any]) -> tuple[SavedRun, Target | None]:
