@@ -1,7 +1,9 @@
 """Labels: numbering a column of them, matching them, and writing them down."""
 
+import collections
 import datetime
 import numbers
+import unicodedata
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,35 +21,24 @@ class Numbered(NamedTuple):
 
 def number(column: Any, what: str) -> Numbered:
     """The labels are sorted, or are a categorical's own, used or not."""
-    if (own := categories_of(column)) is not None:
-        return Numbered(np.asarray(columns.codes_of(column)), own)
-    codes, found = _in_any_order(column, what)
-    found = [_plain(label) for label in found]
+    if (own := columns.categorical(column)) is not None:
+        return Numbered(own.codes, tuple(map(_plain, own.categories)))
+    codes, raw = _in_any_order(column, what)
+    found = [_plain(label) for label in raw]
+    present = [label for label in found if not _is_gap(label)]
     try:
-        present = (i for i, label in enumerate(found) if not _is_gap(label))
-        order = sorted(present, key=found.__getitem__)
+        labels = tuple(sorted(set(present)))
     except TypeError:
-        kinds = sorted({type(label).__name__ for label in found if not _is_gap(label)})
+        kinds = sorted({type(label).__name__ for label in present})
         raise TypeError(
             f"{what} holds labels that cannot be sorted, of the types {kinds}. Convert them to one"
             " type, or make the column categorical."
         ) from None
-    places = np.full(len(found) + 1, -1)
-    places[order] = np.arange(len(order))
-    labels = tuple(found[i] for i in order)
-    if len(set(labels)) < len(labels):
+    if len(labels) < len(present) and isinstance(present[0], datetime.date | datetime.timedelta):
         raise ValueError(f"{what} holds times less than a microsecond apart. Round them.")
-    return Numbered(places[codes], labels)
-
-
-def categories_of(column: Any) -> Labels | None:
-    """What the codes of a categorical column stand for."""
-    match type(getattr(column, "dtype", None)).__name__:
-        case "CategoricalDtype" | "Enum":
-            return tuple(column.dtype.categories.to_list())
-        case "Categorical":
-            return tuple(column.drop_nulls().unique().cast(str).sort().to_list())
-    return None
+    index = {label: place for place, label in enumerate(labels)}
+    moves = np.array([*(-1 if _is_gap(label) else index[label] for label in found), -1])
+    return Numbered(moves[codes], labels)
 
 
 def combine(parts: Sequence[Numbered]) -> Numbered:
@@ -63,7 +54,42 @@ def combine(parts: Sequence[Numbered]) -> Numbered:
 def places(labels: Iterable[Hashable], among: Labels) -> np.ndarray:
     """Where each label is among the others, or -1."""
     index = {_key(label): place for place, label in enumerate(among)}
+    # A released fit may hold a label in several spellings, of which the tidy one is meant.
+    index |= {label: place for place, label in enumerate(among) if isinstance(label, str)}
     return np.array([index.get(_key(label), -1) for label in labels], np.int32)
+
+
+def respelled(labels: Labels, fitted: Labels) -> Labels:
+    """With each unseen label as the fitted one that it resembles, if just one does."""
+    unseen = np.flatnonzero(places(labels, fitted) < 0)
+    if not unseen.size:
+        return labels
+    spellings, found = _by_loose_spelling(fitted), list(labels)
+    for place in unseen:
+        if len(alike := spellings.get(_loosely(labels[place]), [])) == 1:
+            found[place] = alike[0]
+    return tuple(found)
+
+
+def recoded(column: Any, fitted: Labels, what: str) -> np.ndarray:
+    """The codes that a column of labels has among the fitted ones. Plain numbers are codes."""
+    if isinstance(column, str):
+        return recoded([column], fitted, what).reshape(())
+    codes, labels = number(column, what)
+    if columns.categorical(column) is None and {*map(kind_of, labels)} - {*map(kind_of, fitted)}:
+        return columns.to_numpy(column, what)
+    moves = np.array([*places(respelled(labels, fitted), fitted), -1])
+    if unseen := [labels[code] for code in np.unique(codes[(moves[codes] < 0) & (codes >= 0)])]:
+        raise ValueError(
+            f"{what} has {text(unseen[0])!r}, which the fit did not have among its categories,"
+            f" {list(map(text, fitted))}."
+        )
+    return np.where(codes < 0, np.nan, moves[codes])
+
+
+def lookalikes(labels: Labels) -> list[Hashable]:
+    """The first few that differ in letter case, width or a final stop alone."""
+    return next((alike for alike in _by_loose_spelling(labels).values() if len(alike) > 1), [])
 
 
 def joined(first: Labels, second: Labels) -> Labels:
@@ -127,7 +153,7 @@ def from_json(node: Any) -> Hashable:
 def _key(label: Hashable) -> Any:
     """Equal for one label as pandas, polars and a saved run give it."""
     if isinstance(label, str | int | float | datetime.datetime | datetime.timedelta):
-        return label
+        return _plain(label)
     if isinstance(label, tuple):
         return tuple(map(_key, label))
     if isinstance(label, np.generic):
@@ -135,6 +161,21 @@ def _key(label: Hashable) -> Any:
     if isinstance(label, datetime.date):
         return datetime.datetime.combine(label, datetime.time())
     return str(label)
+
+
+def _by_loose_spelling(labels: Labels) -> dict[Hashable, list[Hashable]]:
+    spellings = collections.defaultdict(list)
+    for label in labels:
+        spellings[_loosely(label)].append(label)
+    return spellings
+
+
+def _loosely(label: Hashable) -> Hashable:
+    if isinstance(label, tuple):
+        return tuple(map(_loosely, label))
+    if not isinstance(label, str):
+        return _key(label)
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".").strip()
 
 
 def _compare(labels: Labels) -> bool:
@@ -167,6 +208,11 @@ def _in_any_order(column: Any, what: str) -> tuple[np.ndarray, Sequence[Any]]:
 
 
 def _plain(label: Any) -> Any:
+    if isinstance(label, str):
+        return columns.tidy(str(label))
+    if isinstance(label, datetime.datetime) and label.tzinfo is not None:
+        # In a zone whose clocks go back, Python takes an hour and its repeat for equal.
+        return label.astimezone(datetime.timezone(label.utcoffset() or datetime.timedelta()))
     if isinstance(label, np.datetime64 | np.timedelta64):
         is_fine = np.datetime_data(label.dtype)[0] == "ns"  # which Python would give as an int
         return (label.astype(f"{label.dtype.kind}8[us]") if is_fine else label).item()
@@ -176,4 +222,6 @@ def _plain(label: Any) -> Any:
 
 
 def _is_gap(label: Any) -> bool:
-    return label is None or type(label).__name__ == "NAType" or bool(label != label)
+    if label is None or type(label).__name__ == "NAType":
+        return True
+    return label == "" if isinstance(label, str) else bool(label != label)

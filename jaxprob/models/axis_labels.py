@@ -1,6 +1,5 @@
 """What the positions in a model's arrays stand for. A run keeps it, and is saved with it."""
 
-from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from jaxprob.core.arrays import Shape
@@ -32,11 +31,6 @@ class AxisLabels(NamedTuple):
         dims = tuple((name, info.dims) for name, info in outline.sites.items() if any(info.dims))
         return cls(dims, tuple(coords.items()))
 
-    def with_categories(self, model: Model, outline: Outline) -> "AxisLabels":
-        if not model.arguments.categories:
-            return self
-        return self._replace(categories=tuple(categories_read_by(model, outline).items()))
-
     def labels_of(self, site: str, shape: Shape) -> list[Labels | None]:
         """For each axis of an array of this site, its labels if it has any."""
         dims, coords = dict(self.dims).get(site, ()), dict(self.coords)
@@ -44,9 +38,3 @@ class AxisLabels(NamedTuple):
             return [None] * len(shape)
         found = (coords.get(dim or "") for dim in dims)
         return [x if x and len(x) == size else None for x, size in zip(found, shape, strict=True)]
-
-
-def categories_read_by(model: Model, outline: Outline) -> Mapping[str, Labels]:
-    flow = model._flow(outline)
-    read = {s.name for site in outline.sites for s in flow.parents(site) if s.kind == "argument"}
-    return {name: own for name, own in (model.arguments.categories or {}).items() if name in read}

@@ -5,15 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from jaxprob.core.arrays import has_gaps
-from jaxprob.core.display import warn
+from jaxprob.core.arrays import has_gaps, is_traced
+from jaxprob.core.columns import by_tidy_name, is_frame
+from jaxprob.core.display import listing
 from jaxprob.core.inputs import describe_first
+from jaxprob.core.labels import is_sorted, kind_of, text
 from jaxprob.distributions.edges import find_partial_gaps
-from jaxprob.models.by_label import in_the_sites_order
-from jaxprob.models.data.frame import Frame, is_frame
+from jaxprob.models.data import alignment
+from jaxprob.models.data.frame import Frame
 from jaxprob.models.flow import Source, sites_among
 from jaxprob.models.model import Model, require_model
-from jaxprob.models.observations import Missing, Observation, as_observation
+from jaxprob.models.observations import (
+    Between,
+    Censoring,
+    ImputedWithin,
+    Missing,
+    Observation,
+    as_observation,
+)
 from jaxprob.models.outline import Outline, SiteInfo
 
 
@@ -49,16 +58,25 @@ def condition(model: Model, data: Any = (), /, **observations: Any) -> Model:
     seen = {name for name, info in sites.items() if info.kind == "observed"} - set(model.observed)
     if not seen >= set(arrays):
         model._outline().check_names(arrays, "condition", "unknown")
-    if matched := _matched_by_label(given, sites):
-        posterior = posterior._observing(posterior.observed | matched)
+    ordered = {
+        n: in_the_sites_order(x, sites[n], f"The observation of {n!r}") for n, x in arrays.items()
+    }
+    indices = {
+        f"the observation of {n!r}": x._tags.index for n, x in (model.observed | ordered).items()
+    }
+    alignment.require_one_order(model.arguments, indices)
+    ordered |= _censored_parents(posterior, outline, ordered)
+    if any(ordered[name] is not arrays[name] for name in arrays):
+        posterior = posterior._observing(posterior.observed | ordered)
         outline = posterior._outline()
         sites = outline.sites
     for name, observation in posterior.observed.items():
         values = observation.exact_values
         if isinstance(observation, Missing):
             _refuse_partial_gaps(name, values, sites[name])
+        _require_an_order(name, observation, sites[name])
         sites[name].require_in_support(f"The observation of {name!r}", values, allow_gaps=True)
-    _warn_of_coefficients(model, posterior, outline, guessed)
+    _refuse_coefficients(model, posterior, outline, guessed)
     return posterior
 
 
@@ -69,24 +87,64 @@ def _is_a_grouped_dict(model: Model, data: Any) -> bool:
 
 def _columns_that_are_sites(model: Model, frame: Any) -> dict[str, Any]:
     sites = list(model._outline().of_kind("unknown"))
-    names = list(frame if isinstance(frame, Mapping) else frame.columns)
-    columns = {name: frame[name] for name in names if name in sites}
+    names = by_tidy_name(frame, "the frame")
+    columns = {name: frame[names[name]] for name in sites if name in names}
     if not columns:
-        raise ValueError(f"None of the frame's columns, {names}, is a site: {sites}.")
+        raise ValueError(f"None of the frame's columns, {list(names)}, is a site: {sites}.")
     return columns
 
 
-def _matched_by_label(
-    given: Mapping[str, Any], sites: Mapping[str, SiteInfo]
+def in_the_sites_order(data: Observation, info: SiteInfo, what: str) -> Observation:
+    """With its rows and columns matched to the site's groups, if they carry those labels."""
+    axes, tags, ndim = {axis.name: axis for axis in info.axes}, data._tags, data.values.ndim
+    own = [axes.get(dim or "") for dim in info.dims[len(info.dims) - ndim :]]
+    if len(own) != ndim or not any(own):
+        return data
+    if (rows := own[0]) and (
+        places := alignment.places_in_index(tags.index, rows.name, rows.labels, what)
+    ) is not None:
+        data = data.take(places, 0)._with(
+            _tags=(tags := tags.replace(index=None, is_by_label=True))
+        )
+    if (last := own[-1]) and (
+        places := alignment.places_in_columns(tags.columns, last.name, last.labels, what)
+    ) is not None:
+        data = data.take(places, 1)._with(_tags=tags.replace(columns=None, is_by_label=True))
+    return data
+
+
+def _censored_parents(
+    posterior: Model, outline: Outline, data: Mapping[str, Observation]
 ) -> dict[str, Observation]:
-    return {
-        name: as_observation(name, ordered)
-        for name, x in given.items()
-        if (ordered := in_the_sites_order(x, sites[name], f"The observation of {name!r}")) is not x
-    }
+    """Where the model goes on to use a censored value, its bound must not pass for it."""
+    censored = {name: x for name, x in data.items() if isinstance(x, Censoring | Between)}
+    if not censored:
+        return {}
+    flow = posterior._flow(outline)
+    read = set().union(*map(flow.parents, outline.sites))
+    used = {name: x for name, x in censored.items() if Source("observed", name) in read}
+    for name in (name for name, x in used.items() if is_traced(x)):
+        raise TypeError(
+            f"The model goes on to use {name!r}, so its censored entries are unknowns, whose number"
+            " must be known. Call jp.condition outside jit and vmap, and pass its result in."
+        )
+    return {name: ImputedWithin.of(x) for name, x in used.items() if has_gaps(x.exact_values)}
 
 
-def _warn_of_coefficients(
+def _require_an_order(name: str, data: Observation, info: SiteInfo) -> None:
+    """Text that was merely sorted would put high before low and medium."""
+    labels = data._tags.categories
+    if not (labels and info.family.startswith("Ordered") and info.is_discrete):
+        return
+    if not data._tags.is_ordered and kind_of(labels[0]) == "text" and is_sorted(labels):
+        raise ValueError(
+            f"Site {name!r} is ordinal, but its categories have no order, and would be ranked by"
+            f" their letters: {listing(map(text, labels))}. Make the column an ordered categorical,"
+            " or a polars Enum."
+        )
+
+
+def _refuse_coefficients(
     prior: Model, posterior: Model, outline: Outline, names: list[str]
 ) -> None:
     """A coefficient that is named after its covariate would be observed once for every row.
@@ -103,9 +161,9 @@ def _warn_of_coefficients(
         data = [source.name for source in beside if source.kind in ("argument", "constant")]
         is_read_twice = any(f".{other}".endswith(f".{name}") for other in data)
         if is_read_twice or (data and not sites_among(flow.parents(name))):
-            warn(
+            raise ValueError(
                 f"Site {name!r} looks like a parameter, but the frame has a column of that name, so"
-                f" it is observed and will not be estimated. Rename the site, as in 'b_{name}'. If"
+                f" it would be observed and not estimated. Rename the site, as in 'b_{name}'. If"
                 " it is data, pass it to condition by keyword."
             )
 

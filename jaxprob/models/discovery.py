@@ -11,13 +11,16 @@ import jax
 import numpy as np
 
 from jaxprob.core.arrays import is_traced
+from jaxprob.core.columns import is_frame
 from jaxprob.core.frozen import Frozen
 from jaxprob.core.inputs import NeedsValues
+from jaxprob.models.data import alignment
 from jaxprob.models.data.arguments import Arguments, is_number_list, path_name
-from jaxprob.models.data.frame import By, Columns, Frame, is_column, is_frame
+from jaxprob.models.data.frame import By, Columns, Frame, is_column
 from jaxprob.models.data.groups import groups
 from jaxprob.models.outline import Outline
 from jaxprob.models.protocol import Chooser
+from jaxprob.models.series import with_every_step
 from jaxprob.models.trace import Trace
 
 Values = dict[str, Any]
@@ -29,7 +32,7 @@ def read_arguments(values: Values, run: Run) -> Arguments:
     given = _by_name(values)
     tables = {name: node for name, node in given.items() if is_frame(node) or _is_table(node)}
     if not tables and not any(map(_may_be_edges, given.values())):
-        return Arguments.of(values).with_shared_labels()
+        return _lined_up(Arguments.of(values), run)
     read: dict[str, Frame | Columns | Frozen] = {
         name: Frame.of(table, name) if is_frame(table) else Columns.of(table, name)
         for name, table in tables.items()
@@ -54,10 +57,30 @@ def read_arguments(values: Values, run: Run) -> Arguments:
         elif by is None and name not in frozen:
             frozen.append(name)
         elif by and isinstance(table, Frame | Columns) and table._grouped(by) is None:
-            read[name] = table._with_grouping(by, groups(tables[name], *by.columns))
+            read[name] = table._with_grouping(
+                by, groups(tables[name], *by.columns, shared=by.shared)
+            )
         else:
             break
-    return arguments(False).with_shared_labels()
+    return _lined_up(arguments(False), run)
+
+
+def _lined_up(arguments: Arguments, run: Run) -> Arguments:
+    """With labels shared between tables, a series' steps filled in, and data in their order."""
+    arguments = arguments.with_shared_labels()
+
+    def outline_of(arguments: Arguments) -> Outline:
+        found = []
+
+        def trial(traced: Arguments) -> None:
+            found.append(Outline.of(lambda choose: run(traced.unpack(), choose)))
+
+        jax.eval_shape(trial, alignment.by_labels(arguments))
+        return found[0]
+
+    arguments = alignment.by_labels(with_every_step(arguments, outline_of))
+    alignment.require_one_order(arguments)
+    return arguments
 
 
 def _first_request(arguments: Arguments, run: Run) -> tuple[str, By | None] | None:

@@ -1,6 +1,6 @@
 """Interventions: setting a site, as opposed to observing it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,10 +8,14 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import has_gaps, is_float, is_traced, to_device
+from jaxprob.core.columns import in_order
 from jaxprob.core.host import array_module, on_host
 from jaxprob.core.inputs import as_data, describe_first
-from jaxprob.models.by_label import in_the_sites_order
+from jaxprob.models.condition import in_the_sites_order
+from jaxprob.models.data import alignment
+from jaxprob.models.data.tags import Tags
 from jaxprob.models.model import Model, require_model
+from jaxprob.models.observations import Observation
 from jaxprob.models.outline import Outline, SiteInfo, marked_as_unknown
 from jaxprob.models.rewriting.imputation import SUFFIX
 from jaxprob.models.rewriting.intervention import Intervention
@@ -43,28 +47,47 @@ def do(model: Model, mapping: Any = (), /, **values: Any) -> Model:
     for name in given:
         if name.endswith(SUFFIX) and name.removesuffix(SUFFIX) in model.observed:
             raise ValueError(f"do names {name!r}, which is only the gaps of a site. Set the site.")
-    rules = {name: Intervention(_read(name, x, outline.sites[name])) for name, x in given.items()}
+    rules = {name: _intervention(model, name, x, outline.sites[name]) for name, x in given.items()}
+    indices = {f"the value of {name!r}": rule._tags.index for name, rule in rules.items()}
+    alignment.require_one_order(model.arguments, indices)
     observed = {name: data for name, data in model.observed.items() if name not in given}
     return model._with(_rules=model._rules | rules)._observing(observed)
 
 
-def effects_of_interventions(model: Model) -> Mapping[str, set[str]]:
-    """For each site that is set, those that depend on it."""
-    rules = {name: rule for name, rule in model._rules.items() if isinstance(rule, Intervention)}
-    if not rules:
-        return {}
+def effects_of_interventions(
+    model: Model, names: Collection[str], fixed: Collection[str]
+) -> set[str]:
+    """The sites that depend on these, which are set, other than through a `fixed` one."""
+    if not names:
+        return set()
 
     def marked() -> Model:
-        own = {name: Intervention(marked_as_unknown(x.value, name)) for name, x in rules.items()}
+        rules = {name: x for name, x in model._rules.items() if isinstance(x, Intervention)}
+        own = {name: Intervention(marked_as_unknown(rules[name].value, name)) for name in names}
         return model._with(_rules=model._rules | own)._ready_for_an_outline()
 
     flow = model._flow(Outline.of(lambda choose: marked()._run(choose)))
-    return {name: flow.descendants([name]) - {name} for name in rules}
+    return flow.descendants(names, fixed).difference(names)
 
 
-def _read(name: str, value: Any, info: SiteInfo) -> Array:
+def _intervention(model: Model, name: str, value: Any, info: SiteInfo) -> Intervention:
+    """Labels are read as the site's data was, if that is categorical."""
     what = f"The value that do gives {name!r}"
-    array = on_host(as_data(in_the_sites_order(value, info, what), what))
+    known = model.observed[name]._tags if name in model.observed else Tags()
+    if isinstance(value, str) and known.categories is not None:
+        array, tags = to_device(np.zeros((), np.int32)), Tags(categories=(value,))
+    else:
+        value = in_order(value, known.columns, what)
+        array, tags = as_data(value, what), Tags.of(value)
+    if known.categories is not None and tags.categories is not None:
+        array = alignment.with_categories(array, tags, known.categories, what)
+        tags = tags.replace(categories=known.categories)
+    data = in_the_sites_order(Observation(array)._with(_tags=tags), info, what)
+    return Intervention(_in_the_sites_form(data.values, info, what))._with(_tags=data._tags)
+
+
+def _in_the_sites_form(value: Array, info: SiteInfo, what: str) -> Array:
+    array = on_host(value)
     if has_gaps(array):
         raise ValueError(f"{what} has a gap: {describe_first(array, np.isnan(array))}.")
     # Whole numbers stay integers at a discrete site, so that they can be used as indices.

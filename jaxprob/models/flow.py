@@ -6,7 +6,7 @@ unknown, on a loop's carry or on traced data has no numbers.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from jaxprob.tracing.primitives import BODIES
 
 
 class Source(NamedTuple):
-    kind: Literal["unknown", "observed", "argument", "constant"]
+    kind: Literal["unknown", "observed", "argument", "constant", "set", "traced"]
     name: str = ""  # an array that the function closes over has none
 
 
@@ -65,10 +65,15 @@ class Flow(NamedTuple):
     uses: dict[str, list[Value]]  # by site: its distribution's parameters, or its value
 
     @classmethod
-    def of(cls, outline: Outline, sources: Mapping[int, Source]) -> "Flow":
-        """`sources` has the model's arguments and observations, by the identity of their arrays."""
+    def of(
+        cls, outline: Outline, sources: Mapping[int, Source], assumed: Mapping[str, int] = {}
+    ) -> "Flow":
+        """`sources` has the model's arguments and observations, by the identity of their arrays.
+
+        Each element of an unknown that is `assumed` has that value.
+        """
         flow = cls([], {name: [] for name in outline.sites})
-        outputs = _read(outline.code, [], 0, sources, flow.steps)
+        outputs = _read(outline.code, [], 0, _Context(sources, assumed, flow.steps))
         for name, value in zip(outline.owners, outputs, strict=True):
             flow.uses[name].append(value)
         return flow
@@ -76,9 +81,9 @@ class Flow(NamedTuple):
     def parents(self, site: str) -> set[Source]:
         return sources_of(self.uses[site])
 
-    def descendants(self, sites: Iterable[str]) -> set[str]:
-        """These sites, and all that depend on one of them, however indirectly."""
-        parents = {name: sites_among(self.parents(name)) for name in self.uses}
+    def descendants(self, sites: Iterable[str], fixed: Collection[str] = ()) -> set[str]:
+        """These sites, and all that depend on one of them other than through a `fixed` one."""
+        parents = {name: sites_among(self.parents(name)) for name in self.uses if name not in fixed}
         found = set(sites)
         while more := {name for name in parents if parents[name] & found} - found:
             found |= more
@@ -110,14 +115,15 @@ def origin_of(*values: Value) -> str:
     return f" from {', '.join(map(repr, names))}" if names else ""
 
 
-def _read(
-    code: ClosedJaxpr,
-    inputs: list[Value],
-    depth: int,
-    sources: Mapping[int, Source],
-    steps: list[Step],
-) -> list[Value]:
-    """The outputs. It adds to `steps` as it goes."""
+class _Context(NamedTuple):
+    sources: Mapping[int, Source]
+    assumed: Mapping[str, int]
+    steps: list[Step]  # to which a reading adds as it goes
+
+
+def _read(code: ClosedJaxpr, inputs: list[Value], depth: int, context: _Context) -> list[Value]:
+    """The outputs."""
+    sources, assumed, steps = context
 
     def lift(x: AnyArray) -> Value:
         source = sources.get(id(x), Source("constant") if getattr(x, "ndim", 0) else None)
@@ -128,11 +134,13 @@ def _read(
     def apply(equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
         name = equation.primitive.name
         if name in BODIES:
-            return _read(equation.params[BODIES[name]], inputs, depth, sources, steps)
+            return _read(equation.params[BODIES[name]], inputs, depth, context)
         if name == "scan":
             return through_scan(equation, inputs)
         if (site := unknown_named_by(equation)) is not None:
-            return [Value([], source=Source("unknown", site))]
+            shape, dtype = (result := numpy_rules.output_of(equation)).shape, result.dtype
+            filled = functools.partial(np.full, (1,) * depth + shape, assumed.get(site), dtype)
+            return [Value([], filled if site in assumed else None, source=Source("unknown", site))]
         outputs = _outputs(equation, inputs, depth)
         steps.append(Step(equation, inputs, outputs, depth))
         return outputs
@@ -141,7 +149,7 @@ def _read(
         constants, first, xs = split_scan(equation, inputs)
         carry = [Value([value]) for value in first]
         inner = [*(_at_every_step(value, depth) for value in constants), *carry, *xs]
-        results = _read(equation.params["jaxpr"], inner, depth + 1, sources, steps)
+        results = _read(equation.params["jaxpr"], inner, depth + 1, context)
         for value, last in zip(carry, results, strict=False):
             value.parents.append(last)
         outputs = [Value([value]) for value in [*carry, *results[len(carry) :]]]

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob import safe
-from jaxprob.core.arrays import PyTree, Shape, gathered, is_traced
+from jaxprob.core.arrays import PyTree, Shape, gathered, is_float, is_traced
 from jaxprob.core.display import Table, Tabular, listing
 from jaxprob.core.inputs import as_key, as_shape
 from jaxprob.core.precision import full_precision
@@ -23,16 +23,20 @@ from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_ax
 from jaxprob.core.strictness import lenient
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, move_inside
+from jaxprob.models import narrowing, precomputed
 from jaxprob.models.batching import map_over_values
-from jaxprob.models.checks.data import check_data
-from jaxprob.models.checks.order import warn_of_unsorted_rows
+from jaxprob.models.checks import groupings
+from jaxprob.models.checks.data import check_data, check_outcomes
 from jaxprob.models.data.arguments import Arguments
 from jaxprob.models.discovery import read_arguments
 from jaxprob.models.flow import Flow, Source
+from jaxprob.models.graph import ModelGraph, arguments_of
 from jaxprob.models.observations import Missing, Observation
 from jaxprob.models.outline import Outline, SiteInfo
 from jaxprob.models.protocol import Chooser, Given, Incomplete, Request, Rule
+from jaxprob.models.provenance import Provenance
 from jaxprob.models.rewriting.imputation import Imputation, imputations
+from jaxprob.models.rewriting.intervention import Intervention
 from jaxprob.models.site import Site, as_site_value
 from jaxprob.models.trace import Trace, add_terms, aux_of, join_terms, kept_values, log_terms
 from jaxprob.tracing.mapping import map_in_blocks
@@ -98,7 +102,8 @@ class ModelFunction(Generic[P]):
             raise TypeError(f"{self.name}{self.__signature__}: {error}.") from None
         bound.apply_defaults()
         arguments = read_arguments(bound.arguments, self._trial)
-        return Model._unchecked(function=self, arguments=arguments, observed={}, _rules={})
+        fields = {"arguments": arguments, "observed": {}, "_rules": {}, "_precomputed": None}
+        return Model._unchecked(function=self, **fields)._with_every_digit()
 
     def _trial(self, arguments: dict[str, Any], choose: Chooser) -> Trace:
         self.run(Site(trace := Trace(), choose, {}, {}), arguments)
@@ -136,6 +141,7 @@ class Model(Tabular, Distribution, guarded=False):
     arguments: Arguments
     observed: dict[str, Observation]
     _rules: dict[str, Rule] = dataclasses.field(default_factory=dict)  # by site
+    _precomputed: dict[str, Array] | None = None  # see `models.precomputed`
 
     _is_over_arrays = False
 
@@ -197,11 +203,54 @@ class Model(Tabular, Distribution, guarded=False):
         except Exception as error:  # printing is how one looks into a model that is broken
             return Table([[""]], self._title, [f"It cannot be run: {error}"])
 
+    def _sources(self) -> dict[int, Source]:
+        """By the identity of their arrays."""
+        sources = {
+            id(x): Source("argument", name)
+            for x, name in zip(self.arguments.arrays, self.arguments.names, strict=True)
+        }
+        sources |= {
+            id(x.value): Source("set", n)
+            for n, x in self._rules.items()
+            if isinstance(x, Intervention)
+        }
+        return sources | {id(x.values): Source("observed", n) for n, x in self.observed.items()}
+
     def _flow(self, outline: Outline) -> Flow:
-        arguments = zip(self.arguments.arrays, self.arguments.names, strict=True)
-        sources = {id(x): Source("argument", name) for x, name in arguments}
-        sources |= {id(x.values): Source("observed", name) for name, x in self.observed.items()}
-        return Flow.of(outline, sources)
+        return Flow.of(outline, self._sources())
+
+    def _graph(self, outline: Outline) -> ModelGraph:
+        return ModelGraph.of_outline(outline, self._sources())
+
+    def _as_written(self) -> "Model":
+        return self if self._precomputed is None else self._with(_precomputed=None)
+
+    def _constants_in_64_bits(self) -> list[np.ndarray]:
+        """The numbers that its function has written in it, which a trace in 32 bits rounds."""
+        with jax.enable_x64(True):
+            arrays = tuple(x.astype(float) if is_float(x) else x for x in self.arguments.arrays)
+            widened = self._as_written()._with(arguments=self.arguments._with(arrays=arrays))
+            leaves = widened._graph(widened._observing({})._outline()).leaves
+            return [
+                np.asarray(x)
+                for node, x in leaves.items()
+                if node.is_constant and node.aval.dtype == float
+            ]
+
+    def _with_every_digit(self) -> "Model":
+        """With what it computes from its data alone worked out in 64 bits, if that differs."""
+        if not (wide := narrowing.at_risk(self.arguments)):
+            return self
+        try:
+            graph = self._graph(self._outline())
+        except Exception:  # a model that is broken says so when it is run
+            return self
+        model = self
+        if values := narrowing.in_64_bits(graph, wide, self._constants_in_64_bits):
+            model = self._with(_precomputed=values)
+            graph = model._graph(model._outline())
+        narrowing.warn_of_lost_digits(wide, set().union(*map(arguments_of, graph.outputs)))
+        return model
 
     def _check_data(self, outline: Outline, categories: Mapping[str, int] = {}) -> Flow:
         def left_out() -> dict[str, np.ndarray]:
@@ -211,13 +260,21 @@ class Model(Tabular, Distribution, guarded=False):
 
         flow = self._flow(outline)
         check_data(flow, left_out, categories)
-        warn_of_unsorted_rows(self.arguments, outline, flow)
+        check_outcomes(outline, flow, self._sources())
+        if groupings.may_be_misused(self.arguments):
+            tags = {**(self.arguments.tags or {}), **{n: x._tags for n, x in self.observed.items()}}
+            by_label = [name for name, own in tags.items() if own.is_by_label]
+            provenance = Provenance(self._graph(outline))
+            groupings.check_groupings(self.arguments, outline, provenance, by_label)
         return flow
 
     def _run(
         self, choose: Chooser, values: Mapping[str, Array] = {}, z: Mapping[str, PyTree] = {}
     ) -> Trace:
         """One run, in which `choose` is handed the `values` and `z` of each site that has them."""
+        if self._precomputed is not None:
+            run = functools.partial(self._as_written()._run, values=values, z=z)
+            return precomputed.run_with(self._precomputed, run, choose, self._sources())
         given = {name: Given(None, values.get(name), z.get(name)) for name in {*values, *z}}
         given |= {name: Given(data) for name, data in self.observed.items()}
         told, trace = dict(given), Trace()
@@ -234,8 +291,10 @@ class Model(Tabular, Distribution, guarded=False):
         return self._with(observed=observed, _rules=imputations(observed) | others)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        """A released pickle has no rules."""
-        vars(self).update({"_rules": imputations(fields["observed"])} | fields)
+        """A released pickle has no rules, and nothing precomputed."""
+        vars(self).update(
+            {"_rules": imputations(fields["observed"]), "_precomputed": None} | fields
+        )
 
     def _run_at(self, values: Mapping[str, Array]) -> Trace:
         return self._run(lambda r: (as_site_value(r.given.value, r.distribution), None), values)
@@ -281,9 +340,12 @@ class Model(Tabular, Distribution, guarded=False):
 
         return join_terms(self._differentiable(terms))
 
-    def _draw(
+    def _draw(self, key: Array, given: Mapping[str, PyTree]) -> dict[str, Array]:
+        return kept_values(self._run_forward(key, given))
+
+    def _run_forward(
         self, key: Array, given: Mapping[str, PyTree], repeats: Mapping[str, Shape] = {}
-    ) -> dict[str, Array]:
+    ) -> Trace:
         """Draw the sites that are not `given`. `repeats` has the shapes of those that repeat."""
 
         def choose(request: Request) -> tuple[Array, None]:
@@ -296,7 +358,7 @@ class Model(Tabular, Distribution, guarded=False):
                 shape = repeats[name][len(steps) : len(repeats[name]) - len(d._draw_shape(()))]
             return d.sample(site_key(key, request), shape), None
 
-        return kept_values(self._run(choose, given))
+        return self._run(choose, given)
 
 
 def require_model(value: Any, name: str) -> None:

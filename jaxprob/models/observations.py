@@ -9,13 +9,17 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import gathered, has_gaps, is_traced, to_device
+from jaxprob.core.columns import in_order, names_of
 from jaxprob.core.host import array_module, on_host
 from jaxprob.core.inputs import as_data, as_flags, as_float, as_floats, describe_first
 from jaxprob.core.pytree import Pytree
 from jaxprob.core.strictness import lenient
-from jaxprob.distributions.atoms import just_below
+from jaxprob.distributions.atoms import just_below, next_float
+from jaxprob.distributions.combinators.truncated import Truncated
 from jaxprob.distributions.distribution import Distribution
+from jaxprob.models.data import alignment
 from jaxprob.models.data.digits import warn_if_rounded
+from jaxprob.models.data.tags import Tags, index_of
 
 
 class Bounds(NamedTuple):
@@ -25,13 +29,22 @@ class Bounds(NamedTuple):
     high: Array  # which is included
     includes_low: Array
 
+    def around(self, d: Distribution) -> Distribution:
+        """The distribution, given that its values lie within these."""
+        low = self.low  # which a `Truncated` includes
+        if d.support.is_discrete:
+            low = jnp.where(self.includes_low, low, jnp.floor(low) + 1)
+        elif d._has_atoms:
+            low = jnp.where(self.includes_low | jnp.isinf(low), low, next_float(low, 1))
+        return Truncated(d, low, self.high)
+
 
 class Observation(Pytree):
     """Data for one site. Inside a model every leaf has the data's shape, so `scan` can slice it."""
 
     values: Array
-    # That of a pandas series, for `condition` to match with groups. A model never holds it.
-    _index: ClassVar[Any] = None
+    # What came with the user's data. It is no part of the pytree, so JAX drops it.
+    _tags: ClassVar[Tags] = Tags()
 
     def log_prob(self, d: Distribution, value: Array) -> Array:
         """What the site adds to the log density, given the value that it took."""
@@ -46,13 +59,24 @@ class Observation(Pytree):
     def bounds(self) -> Bounds | None:
         return None
 
-    def take(self, places: np.ndarray) -> Self:
-        """Of a vector, the entries at these places."""
-        return jax.tree.map(lambda leaf: leaf[places], self)
+    @property
+    def as_given(self) -> Array:
+        """With its bound at each censored entry."""
+        return self.values
 
-    def _indexed_like(self, *given: Any) -> Self:
-        indices = (index for index in map(index_of, given) if index is not None)
-        return self._with(_index=next(indices, None))
+    def take(self, places: np.ndarray, axis: int) -> Self:
+        taken = jax.tree.map(lambda leaf: alignment.taken(leaf, places, axis), self)
+        return taken._with(_tags=self._tags)
+
+    def _tagged_like(self, **given: Any) -> Self:
+        """With the first tags among the user's arrays, which must be in one order."""
+        alignment.require_same_order((name, index_of(x)) for name, x in given.items())
+        found = (
+            x
+            for x in map(Tags.of, given.values())
+            if x.index is not None or x.columns or x.categories
+        )
+        return self._with(_tags=next(found, Tags()))
 
 
 class Censoring(Observation):
@@ -121,9 +145,31 @@ class Missing(Observation):
 class Imputed(Observation):
     positions: Array | None  # of the gaps, in the flattened data
 
-    def take(self, places: np.ndarray) -> Self:
-        values = np.asarray(self.values)[places]
-        return self._with(values=to_device(values), positions=_gaps_in(values), _index=None)
+    def take(self, places: np.ndarray, axis: int) -> Self:
+        values = np.asarray(self.values).take(places, axis)
+        return self._with(values=to_device(values), positions=_gaps_in(values))
+
+
+class ImputedWithin(Imputed):
+    """Censored data that the model goes on to use. Its gaps are the entries that are bounds."""
+
+    censored: Censoring | Between
+
+    @classmethod
+    def of(cls, censored: Censoring | Between) -> "ImputedWithin":
+        values = np.asarray(gathered(censored.exact_values))
+        return cls(to_device(values), _gaps_in(values), censored)._with(_tags=censored._tags)
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.censored.bounds
+
+    @property
+    def as_given(self) -> Array:
+        return self.censored.values
+
+    def take(self, places: np.ndarray, axis: int) -> Self:
+        return super().take(places, axis)._with(censored=self.censored.take(places, axis))
 
 
 def missing(y: Any) -> Missing:
@@ -140,7 +186,7 @@ def missing(y: Any) -> Missing:
     >>> print(f"{jnp.exp(posterior.log_prob({'bias': 0.5})):.2f}")
     0.25
     """
-    return Missing(_as_values(y, "missing"))._indexed_like(y)
+    return Missing(_as_values(y, "missing"))._tagged_like(y=y)
 
 
 def impute(y: Any) -> Imputed:
@@ -162,7 +208,7 @@ def impute(y: Any) -> Imputed:
             "impute needs concrete data, since the number of gaps is the size of an unknown."
             " Call it outside jit and vmap and pass its result in, or use jp.missing."
         )
-    return Imputed(values, _gaps_in(np.asarray(values)))._indexed_like(y)
+    return Imputed(values, _gaps_in(np.asarray(values)))._tagged_like(y=y)
 
 
 def _gaps_in(values: np.ndarray) -> Array:
@@ -186,6 +232,7 @@ def censored(y: Any, *, left: Any = None, right: Any = None) -> Censoring:
     if has_gaps(values):
         found = describe_first(values, np.isnan(np.asarray(values)))
         raise ValueError(f"The data given to censored has a gap: {found}. Drop those rows.")
+    left, right = (in_order(flags, names_of(y), "A flag of censored") for flags in (left, right))
     sides = [_side(flags, name, values) for flags, name in ((left, "left"), (right, "right"))]
     if left is not None and right is not None and not is_traced(sides):
         both = np.logical_and(*map(np.asarray, sides))
@@ -193,7 +240,7 @@ def censored(y: Any, *, left: Any = None, right: Any = None) -> Censoring:
             raise ValueError(
                 f"No entry can be censored left and right: {describe_first(both, both)}."
             )
-    return Censoring(values, *sides)._indexed_like(y)
+    return Censoring(values, *sides)._tagged_like(y=y, left=left, right=right)
 
 
 def between(low: Any, high: Any) -> Between:
@@ -210,7 +257,7 @@ def between(low: Any, high: Any) -> Between:
     >>> print(f"{posterior.log_prob({'rate': 0.5}):.3f}")
     -3.459
     """
-    given = {"low": low, "high": high}
+    given = {"low": low, "high": in_order(high, names_of(low), "between's high")}
     arrays = as_floats(given, "between's ")
     ends = [on_host(warn_if_rounded(given[n], x, f"between's {n}")) for n, x in arrays.items()]
     xp = array_module(ends)
@@ -222,7 +269,7 @@ def between(low: Any, high: Any) -> Between:
     if xp is np:
         _check_bounds(low, high)
     values = xp.where(xp.isfinite(high), high, xp.where(xp.isfinite(low), low, np.nan))
-    return Between(*map(to_device, (values, low, high)))._indexed_like(*given.values())
+    return Between(*map(to_device, (values, low, high)))._tagged_like(**given)
 
 
 def _check_bounds(low: np.ndarray, high: np.ndarray) -> None:
@@ -256,16 +303,9 @@ def _side(value: Any, name: str, values: Array) -> Array | None:
         ) from None
 
 
-def index_of(value: Any) -> Any:
-    """That of a pandas series, or of an observation that was made from one. Otherwise None."""
-    if isinstance(value, Observation):
-        return value._index
-    return value.index if hasattr(type(value), "iloc") and value.ndim == 1 else None
-
-
 def as_observation(name: str, value: Any) -> Observation:
     if isinstance(value, Observation):
-        return value._with(_index=None)
+        return value
     if isinstance(value, np.ma.MaskedArray):
         return missing(value)
     what = f"The observation of {name!r}"
@@ -277,4 +317,4 @@ def as_observation(name: str, value: Any) -> Observation:
             f" jp.missing({name}) to leave the gaps out of the likelihood, or jp.impute({name}) to"
             " make them unknowns."
         )
-    return Observation(array)
+    return Observation(array)._tagged_like(y=value)

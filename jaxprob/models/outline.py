@@ -19,6 +19,8 @@ from jaxprob.core.inputs import as_data
 from jaxprob.core.parameters import Parametrised, require_member
 from jaxprob.distributions.continuous.flat import Flat
 from jaxprob.distributions.location_scale import may_be_an_effect
+from jaxprob.distributions.multivariate.gaussian_random_walk import GaussianRandomWalk
+from jaxprob.distributions.series.series import Series
 from jaxprob.models.axes import Axis, name_of
 from jaxprob.models.batching import leading_shape
 from jaxprob.models.protocol import Chooser, Request
@@ -46,6 +48,8 @@ class SiteInfo:
     may_be_an_effect: bool = False  # whose location or scale depends on other unknowns
     event_ndim: int = 0
     num_scans: int = 0  # around it
+    sample_ndim: int = 0  # how many of its first axes its parameters lack
+    series_lengths: tuple[int, ...] = ()  # of the families over time that it is made of
 
     @property
     def is_angle(self) -> bool:
@@ -200,7 +204,15 @@ def _describe(entry: Entry) -> SiteInfo:
         may_be_an_effect=free and may_be_an_effect(d, entry.value.size),
         event_ndim=len(d.event_shape),
         num_scans=entry.num_scans,
+        sample_ndim=len(shape) - len(d._draw_shape(())),
+        series_lengths=_series_lengths(d),
     )
+
+
+def _series_lengths(node: Parametrised) -> tuple[int, ...]:
+    if isinstance(node, GaussianRandomWalk | Series):
+        return node.event_shape[:1]
+    return tuple(length for part in node._parts() for length in _series_lengths(part))
 
 
 def _is_improper(node: Parametrised) -> bool:

@@ -51,7 +51,9 @@ class Rule(Pytree):
         """Changes to what the run is told."""
         return {}
 
-    def at_site(self, name: str, d: Distribution, value: Array, declare: Declare) -> Array:
+    def at_site(
+        self, name: str, d: Distribution, value: Array, given: Given, declare: Declare
+    ) -> Array:
         """The value that the site takes instead."""
         return value
 

@@ -57,7 +57,9 @@ class Site:
             value = _fit_observation(name, given.observation.values, distribution, shape)
         if name in self._rules:
             rule = self._rules[name]
-            value = rule.at_site(name, distribution, value, lambda end, d: self(short + end, d))
+            value = rule.at_site(
+                name, distribution, value, given, lambda end, d: self(short + end, d)
+            )
         repeats = value.ndim - len(distribution._draw_shape(shape))
         dims = read_dims(name, dims, value.shape, repeats, axes)
         variable = Variable(distribution, value, given.observation, aux, dims)

@@ -14,6 +14,7 @@ from jaxprob.core.arrays import AnyArray, PyTree, Shape, gathered
 from jaxprob.core.display import warn
 from jaxprob.core.labels import Labels, kind_of, text
 from jaxprob.models.memory import Draws, Memory
+from jaxprob.models.observations import Bounds
 from jaxprob.models.outline import require_mapping
 from jaxprob.models.prediction.fitted import common_leading_shape
 from jaxprob.models.scores import log_likelihood, log_prior
@@ -86,7 +87,11 @@ def convert(
     if target is not None:
         model, scores = target.model, {}
         for name, data in model.observed.items():
-            groups["observed_data"][name] = _named(name, gathered(data.values), 0, named.get(name))
+            groups["observed_data"][name] = _named(
+                name, gathered(data.as_given), 0, named.get(name)
+            )
+            if (bounds := data.bounds) is not None:
+                groups["constant_data"] |= _censoring(name, gathered(bounds), named.get(name))
         if model.observed and extras.with_log_likelihood:
             scores["log_likelihood"] = log_likelihood(model, draws), "observed_data"
         if prior or scores:
@@ -103,6 +108,15 @@ def convert(
     if arviz.__version__.startswith("0."):
         return arviz.InferenceData(**datasets)
     return xarray.DataTree.from_dict(datasets)
+
+
+def _censoring(
+    name: str, bounds: Bounds, dims: Sequence[str | None] | None
+) -> dict[str, _Variable]:
+    """Under the site's own name, 1 for an exact value and 0 for a bound, as ArviZ reads it."""
+    is_exact = np.isinf(bounds.low) & np.isinf(bounds.high)
+    parts = {name: is_exact.astype(int), f"{name}_low": bounds.low, f"{name}_high": bounds.high}
+    return {part: _named(name, values, 0, dims) for part, values in parts.items()}
 
 
 def _with_sample_axes(prior: Mapping[str, Any], shapes: Mapping[str, Shape]) -> dict[str, AnyArray]:

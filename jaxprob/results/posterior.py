@@ -30,7 +30,9 @@ class Posterior(NamedTuple):
         return Summary.of(chosen_sites(self.draws, sites), self.angles, legend=self.memory.labels)
 
     def to_arviz(self, extras: arviz.Extras) -> Any:
-        return arviz.convert(self.draws, self.stats, self.target, self.memory, extras)
+        # The target's data is the fit's own, so its codes need no matching, and may not allow it.
+        memory = self.memory._with(labels=self.memory.labels._replace(categories=()))
+        return arviz.convert(self.draws, self.stats, self.target, memory, extras)
 
     def as_fitted(self) -> Fitted:
         return Fitted(self.draws, self.memory, self.target.model if self.target else None)

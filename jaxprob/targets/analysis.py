@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxprob.core.arrays import is_inside_trace, is_sharded, is_traced
+from jaxprob.models.checks.groupings import warn_of_lookalikes
 from jaxprob.models.outline import Outline
 from jaxprob.targets.target import Target, read_subject
 from jaxprob.tracing.fingerprints import Fingerprinter
@@ -35,6 +36,7 @@ class Analysis(NamedTuple):
         model, naming, known = read_subject(subject, example)
         outline = model._outline()
         model._check_data(outline)
+        warn_of_lookalikes(model.arguments)
         target = Target.outlined(model, naming, outline)
         key = _fingerprint(target, outline)
         found = cls(target, outline, {} if key is None else _plans_for(key))

@@ -20,6 +20,7 @@ from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import find_outside, keep_inside, log_prob_of_unconstrained
 from jaxprob.models.axis_labels import AxisLabels
+from jaxprob.models.checks.groupings import warn_of_lookalikes
 from jaxprob.models.enumeration.plan import Enumeration, Scoring
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
@@ -80,6 +81,7 @@ class Target(Pytree):
         outline = model._outline()
         if check_indices:
             model._check_data(outline)
+            warn_of_lookalikes(model.arguments)
         target = cls.outlined(model, naming, outline)
         if not by_gradients:
             return target

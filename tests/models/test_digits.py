@@ -1,13 +1,15 @@
-"""Data that does not fit 32 bits is named, and any other passes in silence."""
+"""Arithmetic on the data is done in 64 bits. What cannot be is named, and the rest is silent."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_allclose
 
 import jaxprob as jp
-from tests.helpers import KEY, compilations
+from tests.helpers import KEY
+from tests.models.fits import as_if_saved, first_prediction, fit_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -36,25 +38,65 @@ WRAPPING = {
     "inner product": lambda x: x @ x,
     "product of all": lambda x: x[:3].prod(),
     "difference": lambda x: -20_000 * x - 20_000 * x,
+}
+HOPELESS = {
     "narrowed": lambda x: x.astype(jnp.int16),
     "from floats": lambda x: (x * 1e6).astype(int),
     "in a scan": lambda x: jax.lax.map(lambda one: one * one, x),
 }
 
 
+def feature_of(x, feature):
+    model = jp.model(lambda site, x: site.record("f", site("b", jp.Normal()) * feature(x)))(x)
+    return jax.jit(lambda model: jp.predict(model, KEY, {"b": 1.0})["f"])(model)
+
+
 @pytest.mark.parametrize("name", WRAPPING)
-def test_integers_do_not_wrap_in_silence(name):
-    assert check(INCOME // 10_000 if name != "narrowed" else INCOME // 10, WRAPPING[name]) == ()
-    with compilations() as compiled, pytest.warns(UserWarning, match="from 'x' does not fit int"):
-        check(INCOME, WRAPPING[name])
-    assert not compiled
+def test_integers_do_not_wrap(name):
+    with jax.enable_x64(True):
+        exact = np.asarray(WRAPPING[name](jnp.asarray(INCOME)))
+    assert_allclose(feature_of(INCOME, WRAPPING[name]), exact, rtol=1e-6)
 
 
-def test_nor_does_a_column_in_a_sampler():
-    frame = pd.DataFrame({"income": INCOME, "y": 2 * INCOME**2 / 1e9})
-    posterior = jp.condition(line(frame, lambda frame: frame.income**2 / 1e9), frame)
-    with pytest.raises(UserWarning, match=r"'x.income' does not fit int32, at .*test_digits.py"):
-        jp.nuts(posterior, KEY)
+@pytest.mark.parametrize("name", HOPELESS)
+def test_integers_that_cannot_be_widened_are_refused(name):
+    assert check(INCOME // 10_000 if name != "narrowed" else INCOME // 10, HOPELESS[name]) == ()
+    with pytest.raises(ValueError, match=r"from 'x' does not fit int.*test_digits.py"):
+        check(INCOME, HOPELESS[name])
+
+
+@pytest.mark.parametrize(
+    "t, feature",
+    [
+        (SECONDS, lambda t: t - t[0]),
+        (SECONDS, lambda t: (t - 1_700_000_001.5) / 60),
+        (SECONDS, lambda t: t % 7),
+        (np.int64(SECONDS), lambda t: t - t.mean()),
+        (np.int64(1000 * SECONDS), lambda t: t - t.min()),
+        (51.5 + 1e-7 * np.arange(50), lambda t: (t - t.mean()) / t.std()),
+    ],
+)
+def test_an_offset_is_taken_away_before_the_digits_are_lost(t, feature):
+    assert_allclose(feature_of(t, feature), feature(t), rtol=1e-5, atol=1e-5)
+
+
+def test_so_is_the_fits_offset_from_one_new_row():
+    def centred(frame):
+        return frame.t - frame.t.mean()
+
+    @jp.model
+    def trend(site, frame):
+        site("y", jp.Normal(site.record("f", site("b", jp.Normal()) * centred(frame))))
+
+    fit = as_if_saved(fit_of(trend(pd.DataFrame({"t": SECONDS})), 1, b=1.0))
+    assert_allclose(first_prediction("f", trend(pd.DataFrame({"t": [1.7e9 + 401]})), fit), 251)
+
+
+def test_a_constant_that_has_changed_is_not_taken_for_the_old_one():
+    offset = [1.7e9]
+    model = jp.model(lambda site, t: site.record("f", t - offset[0]))(SECONDS)
+    offset[0] = 0.0
+    assert_allclose(model.sample(KEY)["f"], SECONDS)
 
 
 def test_they_fit_in_64_bits(x64):
@@ -69,7 +111,7 @@ def test_they_fit_in_64_bits(x64):
         lambda: check(1.7e9 + 60.0 * np.arange(100_000)),  # its range is wide, its steps are not
         lambda: check(np.c_[INCOME, SECONDS]),
         lambda: check(np.int64(1000 * SECONDS)),
-        lambda: check(np.int64(SECONDS), lambda t: t - t.mean()),
+        lambda: check(np.int64(SECONDS)),
         lambda: check(1e-60 * INCOME),
         lambda: check(pd.DataFrame({"t": SECONDS}), lambda frame: frame.t),
         lambda: jp.condition(line(1.0), y=SECONDS),

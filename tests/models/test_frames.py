@@ -189,7 +189,7 @@ ROWS = pd.DataFrame({"x": [1.0, 2, 4], "y": [0.5, 1, 3]})
 )
 def test_a_coefficient_named_after_its_column_is_not_silently_observed(data, mean):
     prior = jp.model(lambda site, data: site("y", jp.Normal(mean(site, data))))(data)
-    with pytest.warns(UserWarning, match="Site 'x' looks like a parameter"):
+    with pytest.raises(ValueError, match="Site 'x' looks like a parameter"):
         jp.condition(prior, ROWS)
     with warnings.catch_warnings(action="error", category=UserWarning):
         assert set(jp.condition(prior, ROWS, x=ROWS.x).observed) == {"x", "y"}
@@ -214,9 +214,9 @@ def test_a_frame_with_other_columns_can_be_conditioned_on():
     )
 
 
-def test_pandas_columns_are_read_by_position():
+def test_pandas_columns_with_other_indices_are_read_by_position():
     age = pd.Series(AGE, index=[3, 0, 4, 1, 2])
-    height = pd.Series(HEIGHT, index=[4, 2, 1, 0, 3])
+    height = pd.Series(HEIGHT, index=[4, 2, 1, 0, 5])
     posterior = jp.condition(growth(age), height=height)
     assert_close(density_at(posterior, slope=0.3), growth_density(0.3, AGE, HEIGHT))
 

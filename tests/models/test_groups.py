@@ -13,9 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxprob as jp
-from jaxprob.models.memory import Memory
-from jaxprob.models.prediction.fitted import Fitted
 from tests.helpers import KEY, assert_follows, compilations
+from tests.models.fits import fit_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -26,17 +25,6 @@ def arrays(columns):
 
 tables = pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, dict, arrays])
 DAYS = [datetime.date(2020, 1, day) for day in (1, 2, 30)]
-
-
-class Fit:
-    """Draws made by hand, with the labels that a run of this model would have."""
-
-    def __init__(self, model, count=4000, **draws):
-        draws = {name: np.broadcast_to(x, (count, *np.shape(x))) for name, x in draws.items()}
-        self._fitted = Fitted(draws, Memory.of(model, model._outline()), model)
-
-    def _as_fitted(self):
-        return self._fitted
 
 
 @jp.model
@@ -170,7 +158,7 @@ LEVELS = np.array([10.0, 20, 60])
 
 @tables
 def test_prediction_matches_by_label_and_draws_an_unseen_group_once(table):
-    fit = Fit(radon(OLD), mu=5.0, level=LEVELS)
+    fit = fit_of(radon(OLD), mu=5.0, level=LEVELS)
     found = jp.predict(radon(table({"county": list("fafcb")})), KEY, fit)
     assert_array_equal(found["mean"][:, [0, 2, 4]], np.tile([60, 60, 10], (4000, 1)))
     assert_array_equal(found["level"][:, [3, 0, 3, 2, 1]], found["mean"])
@@ -183,15 +171,16 @@ def test_prediction_matches_by_label_and_draws_an_unseen_group_once(table):
 
 
 def test_prediction_and_the_log_likelihood_match_under_jit():
-    fit, new = Fit(radon(OLD), 5, mu=5.0, level=LEVELS), radon({"county": list("fbf")})
+    fit, new = fit_of(radon(OLD), 5, mu=5.0, level=LEVELS), radon({"county": list("fbf")})
     assert_array_equal(jax.jit(lambda m: jp.predict(m, KEY, fit))(new)["mean"][0], [60, 10, 60])
     held_out = jp.condition(new, radon=[61.0, 10, 58])
     assert_allclose(
         jp.log_likelihood(held_out, fit)["radon"][0], stats.norm.logpdf([1, 0, 2]), 1e-6
     )
     unseen = jp.condition(radon({"county": ["z"]}), radon=[0.0])
-    with pytest.raises(ValueError, match="no draws of 'level' for the county 'z'"):
-        jp.log_likelihood(unseen, fit)
+    assert_allclose(
+        jp.log_likelihood(unseen, fit)["radon"], stats.norm.logpdf(0, 5, np.sqrt(5)), 1e-4
+    )
     with pytest.raises(ValueError, match=r"'county' are numbers.* were text"):
         jp.predict(radon({"county": [1, 2]}), KEY, fit)
 
@@ -205,7 +194,7 @@ def test_data_for_each_new_group_stays_with_it(labels, wrap):
         level = site("level", jp.Normal(0, 1e-3), shape=county)
         site.record("mean", level[county.codes] + soil[county.codes])
 
-    fit = Fit(with_soil(OLD, [0.0, 0, 0]), 3, level=LEVELS)
+    fit = fit_of(with_soil(OLD, [0.0, 0, 0]), 3, level=LEVELS)
     new = with_soil({"county": list(labels)}, 1.0 + np.arange(len(labels)))
     expected = [1, 62] if labels == "af" else [1, 12, 23, 64]
     assert_allclose(wrap(lambda m: jp.predict(m, KEY, fit))(new)["mean"][0], expected, atol=0.01)
@@ -222,13 +211,13 @@ def with_prior(prior):
 
 def test_joint_priors_keep_the_fitted_groups_and_condition_on_them():
     zero_sum = with_prior(lambda g: jp.ZeroSumNormal(1, (len(g),)))
-    fit = Fit(zero_sum({"g": list("abc")}), 2, effect=[1.0, 2, -3])
+    fit = fit_of(zero_sum({"g": list("abc")}), 2, effect=[1.0, 2, -3])
     assert_array_equal(jp.predict(zero_sum({"g": ["c"]}), KEY, fit)["rows"], [[-3], [-3]])
     with pytest.raises(NotImplementedError, match="unseen g 'z' of 'effect': ZeroSumNormal"):
         jp.predict(zero_sum({"g": ["z"]}), KEY, fit)
 
     walk = with_prior(lambda g: jp.GaussianRandomWalk(0.5, len(g)))
-    fit = Fit(walk({"g": [2001, 2002, 2003]}), effect=[1.0, 2, 7])
+    fit = fit_of(walk({"g": [2001, 2002, 2003]}), effect=[1.0, 2, 7])
     ahead = jp.predict(walk({"g": [2005, 2004]}), KEY, fit)["rows"]
     assert_follows(ahead[:, 0], stats.norm(7, 0.5 * np.sqrt(2)).cdf)
     assert_follows(ahead[:, 1], stats.norm(7, 0.5).cdf)
@@ -237,7 +226,7 @@ def test_joint_priors_keep_the_fitted_groups_and_condition_on_them():
 
     flat = with_prior(lambda g: jp.Flat((len(g),)))
     with pytest.raises(NotImplementedError, match="'effect', since its prior is improper"):
-        jp.predict(flat({"g": [2]}), KEY, Fit(flat({"g": [1]}), 2, effect=[0.0]))
+        jp.predict(flat({"g": [2]}), KEY, fit_of(flat({"g": [1]}), 2, effect=[0.0]))
 
 
 def test_correlated_slopes_and_two_groupings():
@@ -249,7 +238,7 @@ def test_correlated_slopes_and_two_groupings():
         site.record("cells", site("cell", jp.Normal(), shape=(a, len(day)))[a.codes, day.codes])
 
     old = crossed(pd.DataFrame({"a": list("xy"), "day": pd.to_datetime(DAYS[:2])}))
-    fit = Fit(old, pair=[[5.0, 6], [7, 8]], cell=[[1.0, 2], [3, 4]])
+    fit = fit_of(old, pair=[[5.0, 6], [7, 8]], cell=[[1.0, 2], [3, 4]])
     new = pl.DataFrame({"a": list("ywy"), "day": [DAYS[0], DAYS[1], DAYS[2]]})
     found = jp.predict(crossed(new), KEY, fit)
     assert_array_equal(found["pairs"][0, 0], [7, 8])
@@ -266,12 +255,12 @@ def test_a_frames_categoricals_are_matched_by_label():
     def frame(labels, **others):
         return pd.DataFrame({"g": list(labels), **others}).astype("category")
 
-    fit = Fit(coded(frame("abc", unread=list("xyz"))), 1, effect=LEVELS)
+    fit = fit_of(coded(frame("abc", unread=list("xyz"))), 1, effect=LEVELS)
     for new in frame("cb", unread=list("pq")), pl.DataFrame({"g": ["c", "b"]}).cast(pl.Categorical):
         assert_array_equal(jp.predict(coded(new), KEY, fit)["rows"], [[60, 20]])
     with pytest.raises(ValueError, match=r"'df\.g' has 'z', which the fit did not have"):
         jp.predict(coded(frame("abz")), KEY, fit)
-    with pytest.warns(UserWarning, match="do not pass through jit"):
+    with pytest.raises(ValueError, match="do not pass through jit"):
         jax.eval_shape(lambda model: jp.predict(model, KEY, fit), coded(frame("bc")))
 
 
@@ -330,7 +319,7 @@ def test_one_row_for_each_group_needs_codes_unless_the_rows_are_sorted():
         posterior._check_data(posterior._outline())
 
     frame = pd.DataFrame({"school": ["a", "c", "b"], "y": [1.0, 2, 3]})
-    with pytest.warns(UserWarning, match="'theta'.* Row 1 is 'c', and would be taken for 'b'"):
+    with pytest.raises(ValueError, match=r"'theta'.* Row 1 is 'c', and would be taken for 'b'"):
         check(frame, False)
     check(frame, True)
     check(frame.sort_values("school"), False)

@@ -8,6 +8,7 @@ from jax.scipy.ndimage import map_coordinates
 
 import jaxprob as jp
 from tests.helpers import KEY, compilations
+from tests.models.fits import checked
 from tests.rough import wards
 
 
@@ -91,12 +92,19 @@ SUSPECT = {
     "in a scan": (in_a_scan, CODES, "-1 at index 3"),
     "added": (lambda site, x, i: x.at[i].add(1), CODES, "-1 at index 3"),
     "closed over": (lambda site, x, _: x[CODES], None, "-1 at index 3"),
-    "gap as int": (lambda site, x, i: x[i.astype(int)], [0, 1, 2, np.nan], "gap from 'group'"),
     "one-hot from 1": (lambda site, x, i: jax.nn.one_hot(i, 3) @ x, [1, 2, 3, 3], "only 3 groups"),
     "one-hot of -1": (lambda site, x, i: jax.nn.one_hot(i, 3) @ x, CODES, "no group"),
     "compared": (lambda site, x, i: (i[:, None] == np.arange(3)) @ x, [1, 2, 3], "only 3 groups"),
     "summed": (lambda site, x, i: jax.ops.segment_sum(x, i, 3), [1, 2, 3], "only 3 groups"),
 }
+
+
+GAP_AS_INT = lambda site, x, i: x[i.astype(int)], [0, 1, 2, np.nan]
+
+
+def test_a_gap_is_no_integer():
+    with pytest.raises(ValueError, match="gap from 'group'"):
+        check(*GAP_AS_INT)
 
 
 @pytest.mark.parametrize("name", SUSPECT)
@@ -134,7 +142,7 @@ def test_correct_indexing_passes_in_silence(name):
 
 
 def test_a_code_may_be_wrong_only_in_a_row_that_is_left_out():
-    gap_as_int = SUSPECT["gap as int"][:2]
+    gap_as_int = GAP_AS_INT
     for pick, group in (PICKS["plain"], CODES), (PICKS["plain"], [0, 1, 2, 99]), gap_as_int:
         with warnings.catch_warnings(action="error", category=UserWarning):
             check(pick, group, y=jp.missing([0, 0, 0, None]))
@@ -151,3 +159,28 @@ def test_groups_numbered_from_one_are_refused():
     """JAX clamps the index, which would silently merge the last two wards."""
     with pytest.raises((ValueError, IndexError), match=r"(?i)index"):
         jp.nuts(jp.condition(wards(np.array([1, 2, 3]), 3), stay=[0.5, 1.0, 1.5]), KEY)
+
+
+@pytest.mark.parametrize("total", [lambda rows: rows.sum(-1), lambda rows: rows @ jnp.ones(2)])
+def test_a_padded_index_may_be_summed_over_before_it_is_discarded(total):
+    @jp.model
+    def ratings(site, item, count):
+        vectors = site("vectors", jp.Normal(0, 1), shape=(3, 2))
+        site("y", jp.Normal(jnp.where(item < count, total(vectors[item]), 0), 1))
+
+    assert checked(ratings(np.arange(4), 3)).event_shape["y"] == (4,)
+    with pytest.raises(ValueError, match="from 'item' is out of range"):
+        checked(ratings(np.arange(4), 4))
+
+
+@pytest.mark.parametrize("shape", [(), (4,)])
+def test_every_outcome_of_a_discrete_unknown_must_be_in_range(shape):
+    @jp.model
+    def ported(site, pick):
+        z = site("z", jp.DiscreteUniform(1, 3), shape=shape)
+        site("y", jp.Normal(site("level", jp.Normal()) + pick(jnp.array([0.0, 5, 10]), z), 1))
+
+    for pick in lambda x, z: x[z - 1], lambda x, z: jnp.where(z < 3, x[z], 0):
+        checked(jp.condition(ported(pick), y=np.ones(shape)))
+    with pytest.raises(ValueError, match="from 'z' is out of range for an axis of size 3"):
+        checked(jp.condition(ported(lambda x, z: x[z]), y=np.ones(shape)))

@@ -96,7 +96,7 @@ def test_what_depends_on_a_resampled_site_is_drawn_again():
 
 def test_a_draw_whose_parent_is_lacking_is_named():
     draws = {name: x for name, x in NESTED.items() if name != "state"}
-    with pytest.warns(UserWarning, match="has 'county' but lacks 'state'"):
+    with pytest.raises(ValueError, match="has 'county' but lacks 'state'"):
         jax.eval_shape(lambda: jp.predict(nested(), KEY, draws))
 
 
@@ -113,7 +113,7 @@ def test_a_factor_is_left_out_in_silence_only_where_it_changes_nothing():
     assert jp.predict(posterior, KEY, draws)["y"].shape == (3, 5)
     assert jp.log_likelihood(posterior, draws)["y"].shape == (3, 5)
     for given, resample in ({}, ()), (draws, "x"):
-        with pytest.raises(UserWarning, match="draws 'x' as if the factor 'sum to zero'"):
+        with pytest.raises(ValueError, match="draw 'x' as if the factor 'sum to zero'"):
             jp.predict(posterior, KEY, given, resample=resample)
 
 

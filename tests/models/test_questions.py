@@ -11,7 +11,7 @@ from scipy import stats
 import jaxprob as jp
 from tests.distributions.table import TABLE
 from tests.helpers import KEY, assert_follows, assert_frequencies, eager_and_jit
-from tests.models.test_groups import Fit
+from tests.models.fits import fit_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -169,11 +169,11 @@ def test_an_observed_series_goes_on_from_its_data():
         assert_array_equal(h[0, :3], [1, 2, 4])
         assert_follows(h[:, 4], stats.norm(4, np.sqrt(0.5)).cdf)
 
-    fit = Fit(jp.condition(series(3, "scan"), h=[1, 2, 4]), scale=0.5)
+    fit = fit_of(jp.condition(series(3, "scan"), h=[1, 2, 4]), scale=0.5)
     ahead(series(5, "scan"), fit, extend="h")
     ahead(jp.condition(series(5, "scan"), h=jp.missing([1, 2, 4, NAN, NAN])), fit, keep="h")
     imputed = jp.condition(series(3, "scan"), h=jp.impute([1, NAN, 4]))
-    ahead(series(5, "scan"), Fit(imputed, scale=0.5, **{"h.imputed": [2.0]}), extend="h")
+    ahead(series(5, "scan"), fit_of(imputed, scale=0.5, **{"h.imputed": [2.0]}), extend="h")
 
     with pytest.raises(NotImplementedError, match=r"gaps of 'h'.*later steps"):
         jp.predict(imputed, KEY, fit, keep="h")
@@ -207,16 +207,59 @@ def test_an_intervention_has_no_density_and_leaves_its_causes_alone(wrap):
 
 
 def test_prediction_under_an_intervention():
-    done, fit = jp.do(TRIAL, {"dose": 2}), Fit(TRIAL, **DRAWS)
+    done, fit = jp.do(TRIAL, {"dose": 2}), fit_of(TRIAL, **DRAWS)
     assert list(done.observed) == ["response"] and "dose" not in done.event_shape
-    with pytest.warns(UserWarning, match="keeps 'uptake'.* depends on 'dose'"):
-        jax.eval_shape(lambda: jp.predict(done, KEY, fit))
-    found = jp.predict(done, KEY, fit, resample="uptake")
+    kept = jp.predict(done, KEY, fit, keep="uptake")
+    assert_follows(kept["response"][:, 0, 1], stats.norm(1, 1).cdf)
+    found = jp.predict(done, KEY, fit)
     assert found["dose"].shape == (COUNT, 3, 2) and np.all(found["dose"] == 2)
     assert_follows(found["response"][:, 0, 1], stats.norm(7, np.sqrt(10)).cdf)
     # The draws of a site that is set are ignored.
     no_gain = jp.predict(jp.do(TRIAL, gain=0), KEY, fit, keep="dose")
     assert_follows(no_gain["response"][:, 0, 0], stats.norm(-1, 1).cdf)
+
+
+def test_an_intervention_that_was_fitted_leaves_the_draws_alone():
+    done = jp.do(TRIAL, dose=2)
+    fit = fit_of(done, **DRAWS, dose=np.full((3, 2), 2.0))
+    assert "uptake" not in jp.predict(done, KEY, fit)
+    assert "uptake" in jp.predict(jp.do(TRIAL, dose=3), KEY, fit)
+
+
+def test_kept_data_must_not_depend_on_what_is_drawn():
+    def ahead(y):
+        posterior = jp.condition(series(5, "family"), y=jp.missing(y))
+        return jp.predict(posterior, KEY, PAST, extend="h", keep="y")["y"]
+
+    assert_follows(
+        (ahead([0, 0, 0, NAN, NAN])[..., 3] - PAST["h"][..., 2]).ravel(),
+        stats.norm(0, np.sqrt(1.25)).cdf,
+    )
+    with pytest.raises(ValueError, match="keeps data of 'y' that depends on entries of 'h'"):
+        ahead([0, 0, 0, 9, NAN])
+
+
+@jp.model
+def exposure(site):
+    site("y", jp.Normal(site("b", jp.Normal()) * site("x", jp.Gamma(2, 1)), 0.5))
+
+
+def test_a_censored_value_that_the_model_uses_is_an_unknown_within_its_bounds():
+    for x, bounds in [
+        (jp.censored([1, 2, 3], left=[0, 1, 0], right=[0, 0, 1]), [[0, 3], [2, INF]]),
+        (jp.between([1, 1.5, 3], [1, 2, 4]), [[1.5, 3], [2, 4]]),
+    ]:
+        posterior = jp.condition(exposure(), x=x, y=[2.0, 3, 7])
+        filled = np.array([1, 1.8, 3.5])
+        exact = (
+            stats.gamma.logpdf(filled, 2).sum()
+            + stats.norm.logpdf([2, 3, 7], 2 * filled, 0.5).sum()
+        )
+        found = posterior.log_prob({"b": 2.0, "x.imputed": filled[1:]})
+        assert_allclose(found, exact + stats.norm.logpdf(2), rtol=1e-5)
+        z = {"b": np.zeros(2), "x.imputed": np.array([[-8.0, -8], [8, 8]])}
+        reached = jp.potential(posterior).constrain(z)["x.imputed"]
+        assert np.all(np.greater(reached, bounds[0]) & np.less(reached, bounds[1]))
 
 
 def test_an_intervention_in_a_scan_and_on_an_index():
@@ -282,7 +325,7 @@ SHARES = jp.model(lambda site, n: site("p", jp.Dirichlet(np.ones(n))))
         (lambda: jp.predict(TRIAL, KEY, {}, keep="dose", resample="dose"), ValueError, "must not"),
         (lambda: jp.predict(TRIAL, KEY, {}, extend="dose"), ValueError, "neither draws nor"),
         (lambda: jp.predict(series(7, "scan"), KEY, PAST), ValueError, "pass extend='h'"),
-        (lambda: jp.predict(TRIAL, KEY, {}, keep="dose"), UserWarning, "keeps the data of 'dose'"),
+        (lambda: jp.predict(TRIAL, KEY, {}, keep="dose"), ValueError, "keeps data of 'dose'"),
         (
             lambda: jp.predict(SHARES(3), KEY, {"p": [[0.5, 0.5]]}, extend="p"),
             NotImplementedError,

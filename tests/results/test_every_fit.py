@@ -80,3 +80,23 @@ def test_a_plain_dict_is_read_by_position():
 def test_a_mode_of_a_lambda_can_be_pickled():
     mode = jp.optimize(lambda x: -((x - 2) ** 2), KEY, init=0.0)
     assert_allclose(pickle.loads(pickle.dumps(mode)).summary()["x"]["mean"], 2, atol=1e-3)
+
+
+def test_arviz_is_told_which_values_are_bounds():
+    @jp.model
+    def lamps(site):
+        site("life", jp.Exponential(site("rate", jp.Gamma(2, 2))))
+
+    life = jp.censored([0.3, 1, 2], left=[False, True, False], right=[False, False, True])
+    known = jp.optimize(jp.condition(lamps(), life=life), KEY).to_arviz().constant_data
+    assert_array_equal(known["life"], [1, 0, 0])
+    assert_array_equal([known["life_high"][1], known["life_low"][2]], [1, 2])
+
+
+def test_a_float64_run_keeps_its_digits_through_pickles_and_files(tmp_path):
+    with jax.enable_x64(True):
+        run = jp.nuts({"t": jp.Normal(1.7e9, 1)}, KEY, init={"t": 1.7e9})
+    copy = pickle.loads(pickle.dumps(run))
+    pickle.loads(pickle.dumps(copy)).save(tmp_path / "run.zip")
+    for other in copy, jp.load(tmp_path / "run.zip"):
+        assert_array_equal(np.asarray(other.draws["t"]), np.asarray(run.draws["t"]))

@@ -11,11 +11,12 @@ from jaxprob import constraints
 from jaxprob.bijectors._layers import as_bins
 from jaxprob.bijectors._stack import KINDS, Architecture, Stack
 from jaxprob.core.arrays import DType, Shape, all_to_device, float_dtype, to_device
-from jaxprob.core.columns import Names, in_order
+from jaxprob.core.columns import Names
 from jaxprob.core.inputs import as_count, as_float, as_key, unwrap
 from jaxprob.core.parameters import Parameter, parameter, require_member
 from jaxprob.core.pytree import static
 from jaxprob.core.strictness import lenient
+from jaxprob.core.tables import Categories, arranged
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.flows import tails
 from jaxprob.distributions.flows.standardiser import Standardiser
@@ -75,6 +76,7 @@ def flow(
         context=None if context_size else to_device(np.zeros(0, dtype)),
         _columns=None,
         _context_columns=None,
+        _categories=(None, None),
     )
 
 
@@ -94,8 +96,13 @@ class Flow(Distribution):
     # Of the frames that it was fitted to, by which it reads any other frame.
     _columns: Names | None = static(default=None)
     _context_columns: Names | None = static(default=None)
+    _categories: tuple[Categories | None, Categories | None] = static(default=(None, None))
 
     _never_fitted = ("context",)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A released pickle knows no categories of its data or of its context."""
+        vars(self).update({"_categories": (None, None)} | fields)
 
     @property
     def event_shape(self) -> Shape:
@@ -107,7 +114,7 @@ class Flow(Distribution):
 
         A context of one number may leave that last axis out.
         """
-        context = in_order(context, self._context_columns, "context")
+        context = arranged(context, self._context_columns, self._categories[1], "context")
         array, size = as_float(context, "context"), self.architecture.context_size
         array = to_device(array, float_dtype(unwrap(context), self._standardiser.root))
         if size == 1 and array.shape[-1:] != (1,):
@@ -138,7 +145,7 @@ class Flow(Distribution):
         return x, _of_noise(z) - first - inner - outer
 
     def _arranged(self, value: Any, name: str) -> Any:
-        return in_order(value, self._columns, name)
+        return arranged(value, self._columns, self._categories[0], name)
 
     def _brief(self) -> str:
         shown = (f"{name}={value!r}" for name, value in self.architecture._asdict().items())

@@ -83,12 +83,13 @@ class WithCovariance(Distribution):
 
     def _whiten_observed(self, vectors: Array, observed: Array) -> tuple[Array, Array]:
         """`_whiten` for the observed block of S. The identity stands in for the rest of it."""
-        rows, identity = observed[..., None], jnp.eye(self._size, dtype=vectors.dtype)
-        if "covariance_matrix" in self._given():
-            factor = triangular.cholesky(
-                jnp.where(rows & rows.mT, self.covariance_matrix, identity)
-            )
-        else:  # forming S would square the condition number
-            blocks = jnp.where(rows, self.scale_tril, 0), jnp.where(rows, 0, identity)
-            factor = triangular.triangularize(jnp.concatenate(jnp.broadcast_arrays(*blocks), -1))
+        factor = self._factor_of_observed(observed)
         return solve_lower(factor, jnp.where(observed, vectors, 0)), log_det_lower(factor)
+
+    def _factor_of_observed(self, observed: Array) -> Array:
+        rows, identity = observed[..., None], jnp.eye(self._size, dtype=self._dtype)
+        if "covariance_matrix" in self._given():
+            return triangular.cholesky(jnp.where(rows & rows.mT, self.covariance_matrix, identity))
+        # Forming S would square the condition number.
+        blocks = jnp.where(rows, self.scale_tril, 0), jnp.where(rows, 0, identity)
+        return triangular.triangularize(jnp.concatenate(jnp.broadcast_arrays(*blocks), -1))

@@ -103,6 +103,26 @@ def smoothed(
     return jax.tree.map(as_if, formulas, values)
 
 
+def deletion_residuals(system: System, y: Array, seen: Array) -> tuple[Array, Array]:
+    """Q (y - mean) and the diagonal of Q, the precision of the whole series (de Jong, 1989)."""
+    steps = run_filter(system, y, seen)
+    (size, states), transition = system.view.shape, system.transition
+
+    def step(later: tuple[Array, Array], inputs: tuple[Step, Array]) -> Any:
+        (pull, stiffness), (now, seen) = later, inputs
+        shown = jnp.where(seen[:, None], system.view, 0)
+        whitener = solve_lower(now.root, jnp.eye(size, dtype=y.dtype))
+        gain = times(transition, now.gain)
+        own = times(whitener.T, now.surprise) - times(gain.T, pull)
+        precision = (whitener**2).sum(0) + times(gain.T, stiffness, gain).diagonal()
+        white, kept = times(whitener, shown), transition - times(gain, shown)
+        pull = times(shown.T, own) + times(transition.T, pull)
+        return (pull, times(white.T, white) + times(kept.T, stiffness, kept)), (own, precision)
+
+    nothing = jnp.zeros(states, y.dtype), jnp.zeros((states, states), y.dtype)
+    return loops.scan(step, nothing, (steps, seen), reverse=True)[1]
+
+
 def _by_links(steps: Step) -> tuple[Array, Array]:
     """Smooth u instead of x. Nothing is subtracted, so a vague prior costs no digits."""
     states, size = steps.gain.shape[1:]

@@ -37,6 +37,8 @@ from jaxprob.fitting.minimizing.minimize import Minimum, best_of
 from jaxprob.fitting.minimizing.optimizers import check_optimizer
 from jaxprob.fitting.minimizing.probing import look_around
 from jaxprob.fitting.minimizing.verdict import Maximised
+from jaxprob.models.data.alignment import require_same_order
+from jaxprob.models.data.tags import index_of
 from jaxprob.models.observations import Imputed, Missing, Observation, as_observation
 from jaxprob.tracing.staging import call_traced
 
@@ -159,6 +161,7 @@ def fit(
             outcome = networks.train(distribution, data, context, weights, options, bar)
             return MinibatchFit._of(outcome)._announced()
     observation = as_observation("data", data)
+    require_same_order([("weights", index_of(weights)), ("data", observation._tags.index)])
     if isinstance(observation, Imputed):
         raise TypeError("fit cannot impute. Pass jp.missing(data) to leave the gaps out.")
     dtype = working_dtype(edges.precision(distribution, observation.values))

@@ -14,6 +14,7 @@ from jaxprob.core.arrays import AnyArray, PyTree, all_to_device, is_traced, work
 from jaxprob.core.columns import in_order, names_of
 from jaxprob.core.parameters import Parametrised
 from jaxprob.core.progress import Bar
+from jaxprob.core.tables import arranged, categories_in
 from jaxprob.distributions import edges
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.distributions.flows.flow import Flow
@@ -23,6 +24,8 @@ from jaxprob.fitting.likelihood.rows import Rows, Split, read_rows
 from jaxprob.fitting.likelihood.training import Progress, Trainer
 from jaxprob.fitting.minimizing.landscape import Params
 from jaxprob.fitting.minimizing.optimizers import Optimizer
+from jaxprob.models.data.alignment import require_same_order
+from jaxprob.models.data.tags import index_of
 from jaxprob.tracing.staging import call_traced
 
 _SPIKE = 1.0  # nats for each row
@@ -94,15 +97,24 @@ def holds_networks(tree: PyTree) -> bool:
 def train(
     d: Distribution, data: Any, context: Any, weights: Any, options: Options, bar: Bar
 ) -> Outcome:
+    given = {"data": data, "context": context, "weights": weights}
+    require_same_order((name, index_of(x)) for name, x in given.items())
     dtype = working_dtype(edges.precision(d, data, context))
     if not isinstance(d, Flow):
         return _train_on(d, read_rows(data, context, weights, dtype), options, bar)
     columns = d._columns or names_of(data)
     context_columns = d._context_columns or names_of(context)
     data, context = in_order(data, columns, "data"), in_order(context, context_columns, "context")
+    categories = (
+        d._categories if any(d._categories) else (categories_in(data), categories_in(context))
+    )
+    data = arranged(data, None, categories[0], "data")
+    context = arranged(context, None, categories[1], "context")
     outcome = _train_on(d, _for_a_flow(d, read_rows(data, context, weights, dtype)), options, bar)
     # Only now, since names are static, and other names should compile nothing new.
-    named = outcome.distribution._with(_columns=columns, _context_columns=context_columns)
+    named = outcome.distribution._with(
+        _columns=columns, _context_columns=context_columns, _categories=categories
+    )
     return outcome._replace(distribution=named)
 
 

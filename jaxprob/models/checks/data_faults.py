@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxprob.models.flow import Flow, Step, Value
 from jaxprob.tracing import numpy_rules
-from jaxprob.tracing.primitives import ELEMENTWISE, REARRANGING
+from jaxprob.tracing.primitives import ELEMENTWISE, REARRANGING, REDUCTIONS
 
 
 class DataFault(NamedTuple):
@@ -58,6 +58,15 @@ def _follow(step: Step, wrong: Mapping[Value, np.ndarray]) -> np.ndarray | None:
     if step.name in ("gather", "dynamic_slice") and first not in wrong:
         flags = next(wrong[index] for index in step.inputs[1:] if index in wrong)
         return picked_by(step, np.asarray(flags.any(-1)) if step.name == "gather" else flags)
+    if step.name in REDUCTIONS:
+        return np.asarray(wrong[first].any(tuple(depth + axis for axis in equation.params["axes"])))
+    if step.name == "dot_general":  # a wrong element spoils every sum that it is part of
+        shapes = ((1,) * depth + variable.aval.shape for variable in equation.invars)  # type: ignore[attr-defined]
+        left, right = (
+            wrong.get(x, np.zeros(s, bool)) for x, s in zip(step.inputs, shapes, strict=True)
+        )
+        pairs = [left, np.ones_like(right)], [np.ones_like(left), right]
+        return np.logical_or(*(numpy_rules.apply_rule(equation, pair, depth) for pair in pairs))
     if step.name not in ELEMENTWISE and step.name not in REARRANGING:
         return None
     shapes = ((1,) * depth + variable.aval.shape for variable in equation.invars)  # type: ignore[attr-defined]

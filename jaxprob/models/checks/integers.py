@@ -36,14 +36,14 @@ def overflow(step: Step) -> Iterator[DataFault]:
             f"A gap{origin} becomes the integer 0{step.place}: {describe_first(exact, gaps)}."
             " Drop those rows, or give them a value or a group of their own."
         )
-        yield DataFault(message, result, gaps)
+        yield DataFault(message, result, gaps, is_certain=True)
     if (beyond := (exact < limits.min) | (exact > limits.max)).any():
         message = (
             f"An integer{origin} does not fit {dtype}{step.place}: it should be"
-            f" {describe_first(exact, beyond)}, and JAX silently gives another. Convert to float"
+            f" {describe_first(exact, beyond)}, and JAX would give another. Convert to float"
             " first, as in x.astype(float) ** 2, or enable float64."
         )
-        yield DataFault(message, result, beyond)
+        yield DataFault(message, result, beyond, is_certain=True)
 
 
 def rounding(step: Step) -> Iterator[DataFault]:

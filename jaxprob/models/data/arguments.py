@@ -10,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxprob.core import labels as labelling
 from jaxprob.core.arrays import PyTree, gathered, has_gaps
+from jaxprob.core.columns import Names, is_frame
 from jaxprob.core.frozen import Frozen
 from jaxprob.core.inputs import as_data
-from jaxprob.core.labels import Labels, categories_of, union
+from jaxprob.core.labels import Labels
 from jaxprob.core.pytree import Pytree, static
-from jaxprob.models.data.digits import warn_if_rounded
-from jaxprob.models.data.frame import Columns, Frame, is_frame
+from jaxprob.models.data.frame import Columns, Frame
 from jaxprob.models.data.groups import Groups, recoded
+from jaxprob.models.data.tags import Tags
 
 
 class Arguments(Pytree):
@@ -26,29 +28,29 @@ class Arguments(Pytree):
     others: tuple[tuple[int, type, Any], ...] = static()  # position, type (1 == True), value
     structure: jax.tree_util.PyTreeDef = static()
 
-    # What the codes of each categorical array stand for, by name. They serve concrete data, and are
-    # no part of the pytree, where other ones would cause a compilation. A tree that JAX has rebuilt
-    # has None.
-    categories: ClassVar[Mapping[str, Labels] | None] = None
+    # What came with each array, by its name. Tags serve concrete data, and are no part of the
+    # pytree, where other ones would cause a compilation. A tree that JAX has rebuilt has None.
+    tags: ClassVar[Mapping[str, Tags] | None] = None
 
     @classmethod
     def of(cls, values: dict[str, Any], frozen: Collection[str] = ()) -> "Arguments":
         """`frozen` names the arrays that are to be static."""
-        categories: dict[str, Labels] = {}
+        tags: dict[str, Tags] = {}
 
         def convert_frame(path: jax.tree_util.KeyPath, value: Any) -> Any:
             name = path_name(path)
             value = Frame.of(value, name) if is_frame(value) else value
             if isinstance(value, Frame | Columns):
-                categories.update({f"{name}.{c}": own for c, own in value._categories.items()})
-            elif (own := categories_of(value)) is not None:
-                categories[name] = own
+                tags.update({f"{name}.{column}": own for column, own in value._tags.items()})
             return value
 
         def is_whole(node: object) -> bool:
-            return isinstance(node, Frame | Columns) or is_number_list(node)
+            return _is_table(node) or is_number_list(node)
 
         values = jax.tree.map_with_path(convert_frame, values, is_leaf=is_whole)
+        for path, node in jax.tree.leaves_with_path(values, _is_groups):
+            if isinstance(node, Groups):
+                tags[f"{path_name(path)}.codes"] = node._tags
         located, structure = jax.tree.flatten_with_path(values, is_leaf=is_number_list)
         arrays, names, others = [], [], []
         for position, (path, value) in enumerate(located):
@@ -58,13 +60,46 @@ class Arguments(Pytree):
             if name in frozen:
                 value = Frozen(np.array(value))
             if isinstance(value, float | list) or hasattr(type(value), "__array__"):
-                what = f"The argument {name!r}"
-                arrays.append(warn_if_rounded(value, as_data(value, what), what))
+                arrays.append(as_data(value, f"The argument {name!r}"))
+                tags.setdefault(name, Tags.of(value, arrays[-1]))
                 names.append(name)
             else:
                 others.append((position, type(value), _hashable(value, name)))
         arguments = cls(tuple(arrays), tuple(names), tuple(others), structure)
-        return arguments._with(categories=categories)
+        return arguments._with(tags=tags)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A released pickle has only categories."""
+        if (categories := fields.pop("categories", None)) is not None:
+            fields["tags"] = {name: Tags(categories=own) for name, own in categories.items()}
+        vars(self).update(fields)
+
+    @property
+    def by_name(self) -> dict[str, Array]:
+        return dict(zip(self.names, self.arrays, strict=True))
+
+    @property
+    def categories(self) -> dict[str, Labels]:
+        """What the codes of each categorical array stand for."""
+        found = {name: self.tags_of(name).categories for name in self.names}
+        return {name: labels for name, labels in found.items() if labels is not None}
+
+    def tags_of(self, name: str) -> Tags:
+        return (self.tags or {}).get(name, Tags())
+
+    def columns_by_frame(self) -> dict[str, Names]:
+        nodes = jax.tree.leaves_with_path(self._positions(), lambda node: isinstance(node, Frame))
+        return {path_name(path): tuple(x.columns) for path, x in nodes if isinstance(x, Frame)}
+
+    def tables(self) -> dict[str, str]:
+        """For each array that is a column or a grouping of a table, the name of that table."""
+        nodes = jax.tree.leaves_with_path(self._positions(), _is_table)
+        tables = [path_name(path) for path, node in nodes if _is_table(node)]
+        return {name: table for table in tables for name in self.names if is_within(name, [table])}
+
+    def groupings_by_array(self) -> dict[str, Groups]:
+        """By the name of their codes."""
+        return {self.names[i]: x._with(codes=self.arrays[i]) for i, x in self._groupings()}
 
     def labels_by_grouping(self) -> dict[str, Labels]:
         return {found.name: found.labels for _, found in self._groupings()}
@@ -86,10 +121,17 @@ class Arguments(Pytree):
         for _, found in self._groupings():
             each.setdefault(found.name, []).append(found.labels)
         several = {name: lists for name, lists in each.items() if len(set(lists)) > 1}
-        return self.relabelled({n: functools.reduce(union, lists) for n, lists in several.items()})
+        return self.relabelled(
+            {n: functools.reduce(labelling.union, lists) for n, lists in several.items()}
+        )
 
-    def relabelled(self, labels: Mapping[str, Labels]) -> "Arguments":
-        """With these labels, among which are its rows' own, for each grouping that is named."""
+    def relabelled(
+        self, labels: Mapping[str, Labels], spellings: Mapping[str, Labels] = {}
+    ) -> "Arguments":
+        """With these labels, among which are its rows' own, for each grouping that is named.
+
+        `spellings` has a grouping's own labels as they are to be read.
+        """
         if not labels:
             return self
         arrays = list(self.arrays)
@@ -97,31 +139,59 @@ class Arguments(Pytree):
         def relabel(node: Any) -> Any:
             if not (isinstance(node, Groups) and node.name in labels):
                 return node
-            place = self._place_of(node)
-            arrays[place] = recoded(arrays[place], node.labels, labels[node.name])
+            place = self._place_at(int(node.codes))
+            arrays[place] = recoded(
+                arrays[place], spellings.get(node.name, node.labels), labels[node.name]
+            )
             return node._with(labels=labels[node.name])
 
         structure = jax.tree.structure(jax.tree.map(relabel, self._positions(), is_leaf=_is_groups))
         return self._with(arrays=tuple(arrays), structure=structure)
 
-    def with_categories(self, categories: Mapping[str, Labels]) -> "Arguments":
-        """With the codes of these arrays as they would be under other categories."""
-        own, pairs = self.categories or {}, zip(self.names, self.arrays, strict=True)
-        arrays = (recoded(x, own[n], categories[n]) if n in categories else x for n, x in pairs)
-        return self._with(arrays=tuple(arrays), categories={**own, **categories})
+    def with_arrays(self, changed: Mapping[str, tuple[Array, Tags]]) -> "Arguments":
+        if not changed:
+            return self
+        pairs = zip(self.names, self.arrays, strict=True)
+        arrays = tuple(changed[name][0] if name in changed else x for name, x in pairs)
+        tags = {**(self.tags or {}), **{name: tags for name, (_, tags) in changed.items()}}
+        return self._with(arrays=arrays, tags=tags)
+
+    def with_columns(self, columns: Mapping[str, Names]) -> "Arguments":
+        """With just these columns, in this order, in each frame that is named."""
+        if not columns:
+            return self
+
+        def choose(path: jax.tree_util.KeyPath, node: Any) -> Any:
+            name = path_name(path)
+            return node._with_columns(columns[name]) if name in columns else node
+
+        tree = jax.tree.map_with_path(
+            choose, self._positions(), is_leaf=lambda x: isinstance(x, Frame)
+        )
+        positions, structure = jax.tree.flatten(tree)
+        static = {position: rest for position, *rest in self.others}
+        places = [self._place_at(x) for x in positions if x not in static]
+        return self._with(
+            arrays=tuple(self.arrays[place] for place in places),
+            names=tuple(self.names[place] for place in places),
+            others=tuple((i, *static[x]) for i, x in enumerate(positions) if x in static),
+            structure=structure,
+        )
 
     def _groupings(self) -> list[tuple[int, Groups]]:
         """Each without its codes, after their place among the arrays."""
         if not any(name.endswith("codes") for name in self.names):
             return []
         nodes = jax.tree.leaves(self._positions(), _is_groups)
-        return [(self._place_of(node), node) for node in nodes if isinstance(node, Groups)]
+        return [
+            (self._place_at(int(node.codes)), node) for node in nodes if isinstance(node, Groups)
+        ]
 
     def _positions(self) -> dict[str, Any]:
         return self.structure.unflatten(range(self.structure.num_leaves))
 
-    def _place_of(self, found: Groups) -> int:
-        position = int(found.codes)
+    def _place_at(self, position: int) -> int:
+        """Among the arrays, of the leaf at this position."""
         return position - sum(other < position for other, _, _ in self.others)
 
     def whole_but_for_gaps(self) -> list[str]:
@@ -142,6 +212,10 @@ class Arguments(Pytree):
 
 def _is_groups(node: object) -> bool:
     return isinstance(node, Groups)
+
+
+def _is_table(node: object) -> bool:
+    return isinstance(node, Frame | Columns)
 
 
 def path_name(path: jax.tree_util.KeyPath) -> str:

@@ -3,7 +3,7 @@
 import dataclasses
 import datetime
 import numbers
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,14 +12,13 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import PyTree, to_device
-from jaxprob.core.display import warn
+from jaxprob.core.columns import by_tidy_name, tidy
 from jaxprob.core.inputs import as_data
-from jaxprob.core.labels import Labels, categories_of
-from jaxprob.models.data.digits import is_rounded, rounding_message
+from jaxprob.models.data.tags import Tags
 
 
 class _Caution(str):
-    """A fault that leaves a column readable."""
+    """In a released pickle, a fault that leaves a column readable."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +26,7 @@ class By:
     """The key under which a table holds its groups by these columns."""
 
     columns: tuple[Hashable, ...]
+    shared: tuple[Hashable, ...] = ()  # others, whose labels count too
 
     def __str__(self) -> str:
         return ":".join(map(str, self.columns))
@@ -50,10 +50,6 @@ def is_column(value: Any) -> bool:
     return is_array and len(getattr(value, "shape", ())) == 1
 
 
-def is_frame(value: Any) -> bool:
-    return hasattr(type(value), "columns") and hasattr(type(value), "to_numpy")
-
-
 @jax.tree_util.register_pytree_with_keys_class
 class Frame:
     """A pytree of the columns that hold numbers. Any other is an error only when it is read.
@@ -67,35 +63,38 @@ class Frame:
         self,
         faults: dict[Hashable, str | None],
         arrays: dict[Hashable, PyTree],
-        categories: Mapping[Hashable, Labels] = {},  # which are no part of the pytree
+        tags: Mapping[Hashable, Tags] = {},  # which are no part of the pytree
     ) -> None:
-        self._faults, self._arrays, self._categories = faults, arrays, categories
+        self._faults, self._arrays, self._tags = faults, arrays, tags
 
     @classmethod
     def of(cls, frame: Any, name: str) -> "Frame":
-        faults: dict[Hashable, str | None] = dict.fromkeys(frame.columns)
-        if len(faults) < len(frame.columns):
-            raise ValueError(f"The columns of {name!r} must differ, but are {list(frame.columns)}.")
+        faults: dict[Hashable, str | None] = {}
         arrays: dict[Hashable, PyTree] = {}
-        for column in faults:
-            what = f"The column {column!r} of {name!r}"
+        tags: dict[Hashable, Tags] = {}
+        for key, own in by_tidy_name(frame, repr(name)).items():
+            what, column = f"The column {key!r} of {name!r}", frame[own]
             try:
-                arrays[column] = as_data(frame[column], what)
+                arrays[key] = as_data(column, what)
             except (TypeError, ValueError):
-                faults[column] = _not_numbers(what, frame[column])
+                faults[key] = _not_numbers(what, column)
             else:
-                if is_rounded(frame[column], arrays[column]):
-                    faults[column] = _Caution(rounding_message(what))
-        categories = _categories_in({column: frame[column] for column in arrays})
+                faults[key], tags[key] = None, Tags.of(column, arrays[key])
         if not arrays:  # so that it still knows its length
             faults[By(())], arrays[By(())] = None, to_device(np.zeros((len(frame), 0), bool))
-        return cls(faults, arrays, categories)
+        return cls(faults, arrays, tags)
 
     def _grouped(self, by: By) -> PyTree:
         return self._arrays.get(by)
 
     def _with_grouping(self, by: By, groups: PyTree) -> "Frame":
-        return Frame(self._faults | {by: None}, self._arrays | {by: groups}, self._categories)
+        return Frame(self._faults | {by: None}, self._arrays | {by: groups}, self._tags)
+
+    def _with_columns(self, names: Sequence[Hashable]) -> "Frame":
+        """Just these, in this order, and its groupings."""
+        keys = [*names, *(key for key in self._faults if isinstance(key, By))]
+        arrays = {key: self._arrays[key] for key in keys if key in self._arrays}
+        return Frame({key: self._faults[key] for key in keys}, arrays, self._tags)
 
     @property
     def columns(self) -> list[Hashable]:
@@ -108,11 +107,9 @@ class Frame:
     def __getitem__(self, column: Any) -> Array:
         if isinstance(column, list):
             return jnp.stack([self[name] for name in column], -1)
-        if column not in self._faults:
+        if (column := tidy(column)) not in self._faults:
             raise KeyError(f"The frame has no column {column!r}. It has {self.columns}.")
-        if isinstance(fault := self._faults[column], _Caution):
-            warn(str(fault))
-        elif fault:
+        if (fault := self._faults[column]) and not isinstance(fault, _Caution):
             raise TypeError(fault)
         return self._arrays[column]
 
@@ -156,14 +153,15 @@ class Columns(dict[Hashable, Any]):
         self,
         columns: Mapping[Hashable, Any],
         groupings: Mapping[By, PyTree] = {},
-        categories: Mapping[Hashable, Labels] = {},
+        tags: Mapping[Hashable, Tags] = {},
     ) -> None:
         super().__init__(columns)
-        self.groupings, self._categories = groupings, categories
+        self.groupings, self._tags = groupings, tags
 
     @classmethod
     def of(cls, table: dict[Hashable, Any], name: str) -> "Columns":
-        columns = {key: x for key, x in table.items() if is_column(x)}
+        table = {key: table[own] for key, own in by_tidy_name(table, repr(name)).items()}
+        columns, tags = {key: x for key, x in table.items() if is_column(x)}, {}
         rows, read = max(map(len, columns.values()), default=0), dict(table)
         for key, column in columns.items():
             what = f"The column {key!r} of {name!r}"
@@ -173,12 +171,11 @@ class Columns(dict[Hashable, Any]):
                 if len(column) == rows or not isinstance(column, list):
                     read[key] = Unreadable(_not_numbers(what, column))
             else:
-                if is_rounded(column, read[key]):
-                    read[key] = Unreadable(rounding_message(what))
-        return cls(read, {}, _categories_in(columns))
+                tags[key] = Tags.of(column, read[key])
+        return cls(read, {}, tags)
 
     def __getitem__(self, key: Hashable) -> Any:
-        if isinstance(column := super().__getitem__(key), Unreadable):
+        if isinstance(column := super().__getitem__(tidy(key)), Unreadable):
             raise TypeError(column.reason)
         return column
 
@@ -186,7 +183,7 @@ class Columns(dict[Hashable, Any]):
         return self.groupings.get(by)
 
     def _with_grouping(self, by: By, groups: PyTree) -> "Columns":
-        return Columns(self, {**self.groupings, by: groups}, self._categories)
+        return Columns(self, {**self.groupings, by: groups}, self._tags)
 
     def tree_flatten_with_keys(self) -> tuple[Any, Hashable]:
         parts = [*self.items(), *self.groupings.items()]
@@ -199,14 +196,10 @@ class Columns(dict[Hashable, Any]):
         return cls(parts, groupings)
 
 
-def _categories_in(columns: Mapping[Hashable, Any]) -> dict[Hashable, Labels]:
-    found = {key: categories_of(column) for key, column in columns.items()}
-    return {key: labels for key, labels in found.items() if labels is not None}
-
-
 def _not_numbers(what: str, column: Any) -> str:
     kind = column.dtype if hasattr(column, "dtype") else type(column[0]).__name__
     return (
         f"{what} must hold numbers, but has the type {kind}. Number labels with jp.groups, and turn"
-        " dates into days."
+        " dates into days. If it holds numbers as text, read the file with its own decimal mark,"
+        " thousands separator and sign for a gap."
     )

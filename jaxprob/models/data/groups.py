@@ -1,7 +1,8 @@
 """The groups into which the labels of some columns divide a table's rows."""
 
+import functools
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +11,14 @@ from jax import Array
 
 from jaxprob.core import labels as labelling
 from jaxprob.core.arrays import to_device
+from jaxprob.core.columns import by_tidy_name, categorical, is_frame, tidy
 from jaxprob.core.display import listing
 from jaxprob.core.host import array_module, on_host
 from jaxprob.core.inputs import NeedsValues
 from jaxprob.core.labels import Labels, Numbered
 from jaxprob.core.pytree import Pytree, static
-from jaxprob.models.data.frame import By, Columns, Frame, Unreadable, is_frame
+from jaxprob.models.data.frame import By, Columns, Frame, Unreadable
+from jaxprob.models.data.tags import Tags, index_of
 
 
 class Groups(Pytree):
@@ -31,6 +34,8 @@ class Groups(Pytree):
     labels: Labels = static()
     name: str = static()
 
+    _tags: ClassVar[Tags] = Tags()  # of the column, for as long as JAX has not rebuilt this
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -38,7 +43,7 @@ class Groups(Pytree):
         return f"<{len(self)} groups by {self.name}: {listing(map(labelling.text, self.labels))}>"
 
 
-def groups(frame: Any, *columns: Hashable) -> Groups:
+def groups(frame: Any, *columns: Hashable, shared: Any = ()) -> Groups:
     """Number the rows of a pandas or polars frame, or of a dict of columns, by their labels.
 
     Labels may be strings, numbers or dates. They are sorted, or in a categorical's own order.
@@ -47,6 +52,10 @@ def groups(frame: Any, *columns: Hashable) -> Groups:
     It works inside a model and outside. As a site's `shape=` it stands for its size, and as its
     `dims=` for its name. Either labels that axis in summaries, in ArviZ and for `jp.predict`.
     Frames that one model groups by the same columns share their labels.
+
+    `shared` names other columns, whose labels count too. So with `groups(df, "home",
+    shared="away")` and `groups(df, "away", shared="home")`, the codes of both columns index one
+    site.
 
     >>> county = jp.groups({"county": ["Lake", "Cook", "Lake"]}, "county")
     >>> print(county.labels, county.codes, len(county))
@@ -59,19 +68,35 @@ def groups(frame: Any, *columns: Hashable) -> Groups:
         )
     if not columns or any(isinstance(column, list) for column in columns):
         raise TypeError("Name each column to group by, as in jp.groups(df, 'state', 'year').")
-    known = list(frame) if isinstance(frame, Mapping) else list(frame.columns)
-    if lacking := [column for column in columns if column not in known]:
-        raise KeyError(f"The frame has no column {lacking[0]!r} to group by. It has {known}.")
-    by = By(columns)
+    others = tuple(shared) if isinstance(shared, list | tuple) else (shared,)
+    if others and len(columns) > 1:
+        raise TypeError(f"shared= needs one column to group by, but there are {list(columns)}.")
+    by, own = By(tidy(columns), tidy(others)), by_tidy_name(frame, "the frame")
+    if lacking := [name for name in by.columns + by.shared if name not in own]:
+        raise KeyError(f"The frame has no column {lacking[0]!r} to group by. It has {list(own)}.")
     if isinstance(frame, Frame | Columns):
         return _ask_for_labels(frame, by) if (found := frame._grouped(by)) is None else found
-    if any(_has_lost_its_labels(frame[column]) for column in columns):
+    read = {name: frame[own[name]] for name in by.columns + by.shared}
+    if any(map(_has_lost_its_labels, read.values())):
         return _ask_for_labels(frame, by)
-    parts = [_number(frame[column], column) for column in columns]
-    if len(lengths := {len(part.codes) for part in parts}) > 1:
-        raise ValueError(f"The columns {list(columns)} must be equally long, not {lengths}.")
-    codes, labels = labelling.combine(parts)
-    return Groups(to_device(codes, jnp.result_type(int)), labels, str(by))
+
+    parts = {name: _number(column, name) for name, column in read.items()}
+    if len(lengths := {len(part.codes) for part in parts.values()}) > 1:
+        raise ValueError(f"The columns {list(parts)} must be equally long, not {lengths}.")
+    codes, labels = labelling.combine([parts[name] for name in by.columns])
+    if by.shared:  # in an order that does not depend on which of the columns is numbered
+        each = (parts[name].labels for name in sorted(parts, key=str))
+        labels, before = functools.reduce(labelling.union, each), labels
+        codes = labelling.places(before, labels)[codes]
+    found = Groups(to_device(codes, jnp.result_type(int)), labels, str(by))
+    return found._with(_tags=_tags_of([read[name] for name in by.columns]))
+
+
+def _tags_of(columns: list[Any]) -> Tags:
+    """The user has chosen the labels of a categorical, and may have given their order."""
+    found = [categorical(column) for column in columns]
+    is_ordered = all(x and x.is_ordered for x in found)
+    return Tags(index_of(columns[0]), is_ordered=is_ordered, has_chosen_labels=all(found))
 
 
 def recoded(codes: Array, old: Labels, new: Labels) -> Array:

@@ -33,7 +33,7 @@ class Carried(Pytree):
             return cls(data.values)
         exact = data.exact_values
         exact = exact if is_traced(exact) else np.asarray(gathered(exact))
-        return cls(data.values, known=exact == exact, bounds=data.bounds, purpose="the gaps of")
+        return cls(data.as_given, known=exact == exact, bounds=data.bounds, purpose="the gaps of")
 
     def moved(self, shape: Shape, sources: Mapping[int, np.ndarray], purpose: str) -> "Carried":
         """Into this shape. A source of -1 is a position of which nothing is known."""

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import Shape, is_traced
+from jaxprob.core.arrays import Shape
 from jaxprob.core.inputs import as_data
 from jaxprob.models.batching import leading_shape
-from jaxprob.models.memory import Draws, Memory
+from jaxprob.models.memory import Draws, Memory, digest_of, is_other
 from jaxprob.models.model import Model
 from jaxprob.models.observations import Imputed, Observation
 from jaxprob.models.outline import Outline, require_mapping
@@ -19,21 +19,29 @@ from jaxprob.models.rewriting.imputation import SUFFIX
 class Fitted(NamedTuple):
     draws: Mapping[str, Any]
     memory: Memory = Memory()
-    model: Model | None = None  # if the run has kept its target
+    model: Model | None = None  # if the fit has kept its target
+    is_plain: bool = False  # whether it is a dict of the user's own
 
     @classmethod
     def of(cls, source: Any) -> "Fitted":
         """From a run, a mode, an approximation, or a dict of draws."""
         if hasattr(type(source), "_as_fitted"):
             fitted = source._as_fitted()
+        elif isinstance(source, Draws):
+            fitted = cls(source, source._memory)
         else:
-            fitted = cls(source, source._memory) if isinstance(source, Draws) else cls(source)
+            fitted = cls(source, is_plain=True)
         require_mapping(fitted.draws, "draws")
         return fitted
 
     @property
     def observed(self) -> Mapping[str, Observation]:
-        return {} if self.model is None else self.model.observed
+        return {name: x for name, x in self._data.items() if isinstance(x, Observation)}
+
+    def is_other_data(self, site: str, data: Observation) -> bool:
+        """Whether it is known to have been fitted to other data than this."""
+        own = self._data.get(site, data)
+        return own is not data and is_other(digest_of(own), digest_of(data))
 
     def draws_for(self, outline: Outline) -> dict[str, Any]:
         """Without those of gaps that this model does not have."""
@@ -44,9 +52,12 @@ class Fitted(NamedTuple):
         """Whether it has draws of the gaps in this data."""
         if not isinstance(data, Imputed) or site + SUFFIX not in self.draws:
             return False
-        own = self.observed.get(site, data)
-        is_same = is_traced(own, data) or np.array_equal(own.values, data.values, equal_nan=True)
-        return is_same and np.shape(self.draws[site + SUFFIX])[-1:] == np.shape(data.positions)  # type: ignore[arg-type]
+        fits = np.shape(self.draws[site + SUFFIX])[-1:] == np.shape(data.positions)  # type: ignore[arg-type]
+        return fits and not self.is_other_data(site, data)
+
+    @property
+    def _data(self) -> Mapping[str, Observation | str]:
+        return self.memory.observed if self.model is None else self.model.observed
 
 
 def as_arrays(draws: Mapping[str, Any]) -> dict[str, Array]:

@@ -14,12 +14,16 @@ from jax import Array
 
 from jaxprob.core import labels as labelling
 from jaxprob.core.arrays import Shape, is_traced, to_device
-from jaxprob.core.display import listing, warn
+from jaxprob.core.display import listing
 from jaxprob.core.labels import Labels
-from jaxprob.models.axis_labels import AxisLabels, categories_read_by
+from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.models.checks.indices import other_categories
+from jaxprob.models.data import times
+from jaxprob.models.memory import Memory
 from jaxprob.models.model import Model
 from jaxprob.models.outline import Outline
+from jaxprob.models.prediction import reading
+from jaxprob.models.series import steps_in_time
 
 
 class Change(NamedTuple):
@@ -29,6 +33,9 @@ class Change(NamedTuple):
     fitted: Labels
     own: Labels  # of the new data
     used: Labels  # with which the model runs
+    may_grow: bool = False  # whether the model has no data of its own for each group
+    is_time: bool = False  # whether the groups are the steps of a series
+    fault: Exception | None = None  # why the new times do not go on from the fitted ones
 
     @property
     def sources(self) -> np.ndarray:
@@ -40,11 +47,24 @@ class Change(NamedTuple):
         return labelling.joined(self.fitted, self.used)[len(self.fitted) :]
 
     @property
-    def unseen_come_last(self) -> bool:
-        """Whether the labels are a series that goes on from the fitted one, as far as it shows."""
-        is_prefix = np.array_equal(self.sources[: len(self.fitted)], np.arange(len(self.fitted)))
-        is_time = labelling.kind_of(self.used[0]) != "text" and labelling.is_sorted(self.fitted)
-        return is_prefix and (not is_time or labelling.is_sorted(self.used))
+    def has_the_fitted_first(self) -> bool:
+        return np.array_equal(self.sources[: len(self.fitted)], np.arange(len(self.fitted)))
+
+    def require_a_continuation(self, site: str) -> None:
+        """Of a series, as far as its labels show."""
+        if self.fault is not None:
+            raise self.fault
+        has_an_order = labelling.kind_of(self.used[0]) != "text" and labelling.is_sorted(
+            self.fitted
+        )
+        if not self.has_the_fitted_first or (has_an_order and not labelling.is_sorted(self.used)):
+            raise NotImplementedError(
+                f"Site {site!r} takes one step for each {self.name}, so it can only go on after"
+                f" {labelling.text(self.fitted[-1])}, with all the fitted steps before, but the new"
+                f" data has {listing(map(labelling.text, self.unseen or self.used))}. Fit it with"
+                " all of them, as the categories of the column, or give the model the whole"
+                " series."
+            )
 
 
 class Match(NamedTuple):
@@ -52,20 +72,41 @@ class Match(NamedTuple):
     outline: Outline
     changes: tuple[Change, ...]
     axes: Mapping[str, Mapping[int, Change]]  # by site, those that run over changed groups
+    has_other_rows: bool  # than the fit's, where that matters and can be seen
 
     @classmethod
-    def of(cls, model: Model, legend: AxisLabels, only_with_rows: bool = False) -> "Match":
+    def of(cls, model: Model, memory: Memory, only_with_rows: bool = False) -> "Match":
         """`only_with_rows` leaves out the unseen labels that no row has."""
-        fitted, own = dict(legend.coords), model.arguments.labels_by_grouping()
+        fitted = dict(memory.labels.coords)
+        model = _respelled(reading.by_name(model, memory), fitted)
+        own = model.arguments.labels_by_grouping()
         changed = [name for name in own if own[name] != fitted.get(name, own[name])]
-        wanted = {}
+        series = steps_in_time(
+            model.arguments, changed, lambda x: model._with(arguments=x)._outline()
+        )
+        wanted, faults = {}, {}
         for name in changed:
             _require_one_kind(name, fitted[name], own[name])
-            labels = _with_rows(model, name, own[name]) if only_with_rows else own[name]
+            labels = _with_rows(model, own[name]) if only_with_rows else own[name]
             wanted[name] = labelling.joined(fitted[name], labels)
+            try:
+                if name in series:
+                    wanted[name] = times.continued(fitted[name], labels, name) or wanted[name]
+            except (ValueError, NotImplementedError) as fault:  # which matters if a site is kept
+                faults[name] = fault
+
         model, outline, found = _widest(model, own, wanted)
+        growing = {name for axes in found.values() for name in axes.values()}
         changes = {
-            name: Change(name, fitted[name], own.get(name, labels), labels)
+            name: Change(
+                name,
+                fitted[name],
+                own.get(name, labels),
+                labels,
+                name in growing,
+                name in series,
+                faults.get(name),
+            )
             for name, labels in AxisLabels.of(model, outline).coords
             if name in changed or labels != fitted.get(name, labels)
         }
@@ -76,13 +117,15 @@ class Match(NamedTuple):
                     axes[site][axis] = changes[dim]
         for change in changes.values():
             _require_one_kind(change.name, change.fitted, change.own)
-        model, outline = _with_fitted_categories(model, outline, dict(legend.categories))
-        return cls(model, outline, tuple(changes.values()), axes)
+        has_other_rows = reading.has_other_rows(model, memory)
+        if (frozen := reading.with_statistics(model, outline, memory, has_other_rows)) is not model:
+            model, outline = frozen, frozen._outline()
+        return cls(model, outline, tuple(changes.values()), axes, has_other_rows)
 
     def counts_to_check(self) -> dict[str, int]:
         """For each array of codes that may have changed its meaning, its number of labels."""
         arguments = self.model.arguments
-        counts = {name: len(labels) for name, labels in (arguments.categories or {}).items()}
+        counts = {name: len(labels) for name, labels in arguments.categories.items()}
         return counts | arguments.count_groups([change.name for change in self.changes])
 
     def fitted_shape(self, site: str) -> Shape:
@@ -98,15 +141,31 @@ class Match(NamedTuple):
                 value = value.take(labelling.places(change.own, change.used), axis)
         return value
 
-    def warn_of_bare_axes(self, kept: Collection[str]) -> None:
-        """A model that runs with its own groups needs to say which axes run over them."""
+    def require_fit_for(self, kept: Collection[str]) -> None:
+        """Raise unless the draws of these sites can be placed among this model's groups."""
         for site, change in itertools.product(kept, self.changes):
-            shape, size = self.outline.sites[site].shape, len(change.fitted)
+            info, size = self.outline.sites[site], len(change.fitted)
+            if change in self.axes[site].values() and (
+                change.is_time
+                or (
+                    change.unseen
+                    and info.series_lengths
+                    and info.dims[-info.event_ndim] == change.name
+                )
+            ):
+                change.require_a_continuation(site)
             is_moved = not np.array_equal(change.sources, np.arange(size))
-            if is_moved and len(change.used) == size and size in shape and not self.axes[site]:
-                warn(
-                    f"Site {site!r} has an axis of {size} with no labels, so its draws are taken by"
-                    f" position. If that runs over {change.name!r}, give the groups as its dims=."
+            if (
+                is_moved
+                and len(change.used) == size
+                and size in info.shape
+                and not any(info.dims)
+                and not self.axes[site]
+            ):
+                raise ValueError(
+                    f"Site {site!r} has an axis of {size} with no labels, and the groups by"
+                    f" {change.name!r}, of which there are as many, have changed. If it runs over"
+                    " them, give them as its dims=. If not, give it any other name there."
                 )
 
 
@@ -167,10 +226,20 @@ def _grown(outline: Outline, padded: Outline, size: int) -> Iterator[tuple[str, 
         yield from ((site, axis) for axis, pair in enumerate(pairs) if pair == (size, size + 1))
 
 
-def _with_rows(model: Model, name: str, labels: Labels) -> Labels:
-    if is_traced(codes := model.arguments.codes_of(name)):
-        return labels
-    return tuple(labels[code] for code in np.unique(np.concatenate(codes)))
+def _respelled(model: Model, fitted: Mapping[str, Labels]) -> Model:
+    """With each unseen label that is a fitted one in another spelling as that one."""
+    own = model.arguments.labels_by_grouping()
+    spelled = {name: labelling.respelled(x, fitted.get(name, x)) for name, x in own.items()}
+    labels = {name: tuple(dict.fromkeys(x)) for name, x in spelled.items() if x != own[name]}
+    return model._with(arguments=model.arguments.relabelled(labels, spelled))
+
+
+def _with_rows(model: Model, labels: Labels) -> Labels:
+    """Those that a row has, in any of the groupings that share these labels."""
+    codes = [x.codes for x in model.arguments.groupings_by_array().values() if x.labels == labels]
+    return (
+        labels if is_traced(codes) else tuple(labels[x] for x in np.unique(np.concatenate(codes)))
+    )
 
 
 def _require_one_kind(name: str, fitted: Labels, own: Labels) -> None:
@@ -181,32 +250,3 @@ def _require_one_kind(name: str, fitted: Labels, own: Labels) -> None:
             f"The labels of {name!r} are {min(new)}, such as {own[0]!r}, but were {min(old)} in the"
             f" fit, such as {fitted[0]!r}, so none would match. Convert the column."
         )
-
-
-def _with_fitted_categories(
-    model: Model, outline: Outline, fitted: Mapping[str, Labels]
-) -> tuple[Model, Outline]:
-    arguments = model.arguments
-    if arguments.categories is None:
-        if names := [name for name in fitted if name in arguments.names]:
-            warn(
-                f"The categories of {listing(names)} do not pass through jit, so their codes are"
-                " taken to be those of the fit. Use jp.groups, or build the model outside jit and"
-                " close over it."
-            )
-        return model, outline
-    own = categories_read_by(model, outline) if fitted else {}
-    changed = {name: fitted[name] for name in own if own[name] != fitted.get(name, own[name])}
-    for name, labels in changed.items():
-        codes = np.unique(np.asarray(arguments.arrays[arguments.names.index(name)]))
-        present = tuple(own[name][int(code)] for code in codes[codes == codes])
-        if unseen := labelling.joined(labels, present)[len(labels) :]:
-            raise ValueError(
-                f"{name!r} has {listing(map(labelling.text, unseen))}, which the fit did not have"
-                " among its categories. To draw new groups afresh, number them with jp.groups, and"
-                " give that as the shape= of their site. To go by position, pass run.draws."
-            )
-    if not changed:
-        return model, outline
-    model = model._with(arguments=arguments.with_categories(changed))
-    return model, model._outline()

@@ -4,8 +4,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob.core.pytree import static
-from jaxprob.distributions.atoms import next_float
-from jaxprob.distributions.combinators.truncated import Truncated
 from jaxprob.distributions.conditionals import draw_like, draw_rest
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.edges import finish_values
@@ -25,7 +23,7 @@ class Partial(Incomplete):
 
     def completed(self, name: str, d: Distribution, key: Array) -> Array:
         if self.bounds is not None:
-            d = _within(d, self.bounds)
+            d = self.bounds.around(d)
         try:
             if self.splits_events:
                 value = draw_rest(d, key, self.values, self.known)
@@ -38,13 +36,3 @@ class Partial(Incomplete):
                 " draw all of it afresh, or fit the model with those entries as unknowns."
             ) from None
         return value if self.is_sound is None else finish_values(value, self.is_sound, value.dtype)
-
-
-def _within(d: Distribution, bounds: Bounds) -> Distribution:
-    """A `Truncated` includes its lower bound."""
-    low = bounds.low
-    if d.support.is_discrete:
-        low = jnp.where(bounds.includes_low, low, jnp.floor(low) + 1)
-    elif d._has_atoms:
-        low = jnp.where(bounds.includes_low | jnp.isinf(low), low, next_float(low, 1))
-    return Truncated(d, low, bounds.high)

@@ -43,7 +43,9 @@ class Imputation(Rule):
             changes[name + SUFFIX] = Given(value=value, z=z)
         return changes
 
-    def at_site(self, name: str, d: Distribution, value: Array, declare: Declare) -> Array:
+    def at_site(
+        self, name: str, d: Distribution, value: Array, given: Given, declare: Declare
+    ) -> Array:
         """The unknown's own density is flat: the site scores the whole of the filled-in data."""
         support = d.support
         if (support._has_atoms and not support.is_discrete) or support.event_ndim > 0:
@@ -51,6 +53,8 @@ class Imputation(Rule):
                 f"The gaps of {name!r} cannot be imputed, since they cannot be filled one by one"
                 f" where a value must be {support}. Use jp.missing to leave them out."
             )
+        if (bounds := cast(Imputed, given.observation).bounds) is not None:
+            support = bounds.around(d).support
         free = Flat((), support, np.zeros(value.shape, value.dtype))
         filled = jnp.where(jnp.isnan(value), declare(SUFFIX, free), value)
         return filled.astype(int) if support.is_discrete else filled

@@ -20,7 +20,7 @@ from jaxprob.core.arrays import AnyArray
 Json: TypeAlias = Any
 Arrays = dict[str, AnyArray]
 
-FORMAT, VERSION = "jaxprob run", 2
+FORMAT, VERSION = "jaxprob run", 3
 _MANIFEST = "manifest.json"
 
 # What reading an archive, or taking it apart, raises if it is not as it was written.
@@ -64,7 +64,7 @@ def write(path: pathlib.Path, manifest: dict[str, Json], arrays: Arrays) -> None
                 archive.writestr(_MANIFEST, json.dumps(header, indent=1))
                 for name, x in arrays.items():
                     x = np.asarray(x)
-                    is_native = x.dtype.kind in "biufc" and x.dtype.isbuiltin == 1  # not bfloat16
+                    is_native = issubclass(x.dtype.type, np.number | np.bool_)  # as bfloat16 is not
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.save(member, x if is_native else x.astype(np.float32))
             file.flush()

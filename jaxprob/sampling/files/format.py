@@ -9,16 +9,14 @@ import numpy as np
 
 from jaxprob.core.arrays import AnyArray, PyTree
 from jaxprob.core.differences import GradientCheck
-from jaxprob.core.labels import from_json, to_json
 from jaxprob.mcmc._hmc import Hmc
 from jaxprob.mcmc._integrator import Info, Point
 from jaxprob.mcmc._metric import LowRank, Metric
 from jaxprob.mcmc._nuts import Nuts
-from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.models.memory import Memory
 from jaxprob.sampling.adaptation.fisher import Scatter
 from jaxprob.sampling.adaptation.step_size import StepSizeState
-from jaxprob.sampling.files import archive
+from jaxprob.sampling.files import archive, memory
 from jaxprob.sampling.files.archive import Arrays, Json
 from jaxprob.sampling.files.identity import Landmarks
 from jaxprob.sampling.plan import Plan
@@ -109,11 +107,10 @@ def encode(saved: SavedRun) -> tuple[dict[str, Json], Arrays]:
         "windows": saved.windows,
         "draws": _describe(saved.draws, leaves),
         "origin": saved.origin,
-        "dims": dict(saved.memory.labels.dims),
-        "coords": {name: to_json(labels) for name, labels in saved.memory.labels.coords},
-        "categories": {name: to_json(labels) for name, labels in saved.memory.labels.categories},
     }
-    arrays = _arrays_of(_CHAINS, state.chains) | _arrays_of(_LANDMARKS, saved.landmarks)
+    remembered, arrays = memory.encode(saved.memory)
+    manifest |= remembered
+    arrays |= _arrays_of(_CHAINS, state.chains) | _arrays_of(_LANDMARKS, saved.landmarks)
     for number, (name, own) in enumerate(evidence.items()):
         arrays |= _arrays_of(_evidence_names(number, name), own)
     arrays |= {f"draws.{i}": x for i, x in enumerate(leaves)}
@@ -144,12 +141,10 @@ def decode(manifest: dict[str, Json], arrays: Arrays) -> SavedRun:
     saved = SavedRun(
         plan, packing, tuple(manifest.get("angles", ())), state, draws, manifest["origin"]
     )
-    parts = (manifest.get(part, {}).items() for part in ("dims", "coords", "categories"))
-    legend: Json = [tuple((name, from_json(x)) for name, x in part) for part in parts]
     return saved._replace(
         windows=windows or None,
         landmarks=_record_of(_LANDMARKS, arrays),
-        memory=Memory(AxisLabels(*legend)),
+        memory=memory.decode(manifest, arrays),
     )
 
 
