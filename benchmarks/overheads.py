@@ -10,7 +10,7 @@ import numpy as np
 from timing import best_times
 
 import jaxprob as jp
-from jaxprob.sampling.session import Progress
+from jaxprob.sampling.reports.progress import Progress
 
 
 @jp.model

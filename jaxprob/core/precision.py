@@ -6,9 +6,15 @@ from collections.abc import Iterator
 import jax
 
 
+def default_platform() -> str:
+    """Where new arrays go, which `jax.default_device` may have chosen."""
+    device = jax.default_device.value
+    return jax.default_backend() if device is None else str(getattr(device, "platform", device))
+
+
 def every_digit() -> str:
     """A CPU's default keeps them all, and "highest" can make its products ten times slower."""
-    return "default" if jax.default_backend() == "cpu" else "highest"
+    return "default" if default_platform() == "cpu" else "highest"
 
 
 @contextlib.contextmanager

@@ -29,7 +29,9 @@ class Bar:
         if (bar := self._bar) is None:
             return
         is_new = bar.desc != label
-        if bar.desc == "Compiling" or done < bar.n:  # the time so far says nothing of that left
+        if (
+            bar.desc == "Compiling" or done < bar.n or total != bar.total
+        ):  # the time so far says nothing of that left
             bar.reset(total)
             bar.n = bar.last_print_n = bar.initial = done
         bar.desc, bar.postfix = label, note

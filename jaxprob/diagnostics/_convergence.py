@@ -20,6 +20,7 @@ from jaxprob.diagnostics._estimators import effective_size, normal_scores, split
 from jaxprob.tracing.staging import usable_cores
 
 _FEWEST_DRAWS = 4
+_TAIL_SCORE = 1.645  # beyond which 5% of normal scores lie
 _BLOCK = 2**16  # numbers handled at once, so that the temporaries stay in the cache
 
 
@@ -76,11 +77,16 @@ def mcse(draws: Any) -> Any:
 
 
 def rhat_and_ess(draws: Any) -> tuple[Any, Any]:
-    """`rhat` and `ess_bulk` from one ranking. A single chain is compared with itself, by halves."""
+    """`rhat`, and the lesser of `ess_bulk` and `ess_tail`, from one ranking.
+
+    A single chain is compared with itself, by halves.
+    """
 
     def both(x: Any) -> Any:
-        scores = normal_scores(halves := split(x))
-        return array_module(x).stack([split_rhat(halves, scores), effective_size(scores)])
+        xp, scores = array_module(x), normal_scores(halves := split(x))
+        tails = (1.0 * (side * scores > _TAIL_SCORE) for side in (-1, 1))
+        sizes = xp.stack([effective_size(series) for series in (scores, *tails)])
+        return xp.stack([split_rhat(halves, scores), sizes.min(0)])
 
     return tuple(per_quantity(both, draws, outputs=(2,)))
 

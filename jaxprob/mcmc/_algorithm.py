@@ -36,6 +36,9 @@ class Kernel(Protocol[Progress, Scratch]):
     def rescuing(self, rescues: bool) -> "Kernel":
         """One that does or does not split a step rather than diverge, if it can."""
 
+    def adaptive(self) -> "Kernel":
+        """One that splits each step where the curvature is high, if it can."""
+
     def scratch(self, position: Array) -> Scratch: ...
 
     def begin(self, start: Phase, step: Array, seed: Array, limit: Array | int) -> Progress:

@@ -36,6 +36,9 @@ class Hmc:
     def rescuing(self, rescues: bool) -> "Hmc":
         return self
 
+    def adaptive(self) -> "Hmc":
+        return self
+
     def scratch(self, position: Array) -> None:
         return None
 

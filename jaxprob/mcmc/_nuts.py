@@ -76,6 +76,9 @@ class Nuts:
     def rescuing(self, rescues: bool) -> "Nuts":
         return dataclasses.replace(self, rescues=rescues)
 
+    def adaptive(self) -> "Nuts":
+        return dataclasses.replace(self, adaptive_steps=True)
+
     def scratch(self, position: Array) -> Array:
         """Room for the complete subtrees that wait for a sibling, largest first: see `_merge`."""
         return jnp.zeros((self.max_length + 1, 3, position.size), position.dtype)

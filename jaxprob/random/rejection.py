@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxprob.core import loops
 from jaxprob.core.arrays import Shape
+from jaxprob.core.precision import default_platform
 from jaxprob.random.bits import EVEN, Source, once
 
 # From a source and the parameters to proposals, and whether each is rejected.
@@ -32,7 +33,7 @@ def first_accepted(
     is_sharded = any(jax.typeof(source.position).sharding.spec)
     count = math.prod(shape)
     is_small = jax.export.is_symbolic_dim(count) or count < 4 * EVEN
-    if is_small or jax.default_backend() != "cpu" or is_sharded:
+    if is_small or default_platform() != "cpu" or is_sharded:
         return _together(propose, source, parameters, jnp.zeros_like(source.position, dtype))
     blank = jnp.zeros_like(source.position.ravel(), dtype)
     return _in_lanes(propose, source, [_flat(x, shape) for x in parameters], blank).reshape(shape)

@@ -8,57 +8,67 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import AnyArray
-from jaxprob.core.host import one_thread
 from jaxprob.mcmc._noise import Noise
-from jaxprob.sampling.engine.block import CAPACITY, ChainInput, History, capacity_on_host
-from jaxprob.sampling.engine.pacing import Pacer
+from jaxprob.sampling import rounding
+from jaxprob.sampling.engine.block import (
+    CAPACITY,
+    History,
+    capacity_on_host,
+    take_chains,
+)
 from jaxprob.sampling.engine.placement import Advance
+from jaxprob.sampling.host import Host
+from jaxprob.sampling.modes import strata, survey, tempering
+from jaxprob.sampling.plan import Stream
 from jaxprob.sampling.schedule import Window, WindowKind, sampling_windows
 from jaxprob.sampling.state import ChainStates, Draws, RunState
-from jaxprob.sampling.windows import RunContext, learn, prepare
+from jaxprob.sampling.windows import RunContext, learn, prepare, ready, restored
 from jaxprob.targets.blame import no_start_error
 from jaxprob.targets.starts import Starts
 
 
-def drive_from_host(context: RunContext, state: RunState, pacer: Pacer) -> Iterator[RunState]:
-    """Yield the state after each window of warm-up, and each piece of sampling."""
-    target, plan, _ = context
-    words, count = np.asarray(plan.key_words).tolist(), state.num_chains
-    size, dtype = state.chains.point.position.shape[-1], target.dtype
-    room = capacity_on_host(count, size)
-
-    def noise_for(window: Window, *numbers: int) -> Noise:
-        seed = [*words, *numbers]
-        return Noise.draw_on_host(seed, (count, room), window.length, size, dtype)
-
-    state = state.replace(chains=_ready(context, state.chains))
-    for number, window in list(enumerate(plan.windows))[state.windows_done :]:
-        chains = state.chains
-        spec, inputs = prepare(context, chains, window, noise_for(window, 0, number))
-        if window.kind != WindowKind.CHECK or inputs.limit.any():
-            history = pacer.whole(spec, inputs)
-            is_start = window.kind == WindowKind.START
-            if is_start and (others := _in_own_units(context, inputs, history)):
-                chains = chains.after_paying_for(history)
-                history = pacer.whole(spec, others)
-            with one_thread():
-                chains = learn(context, chains, window, history)
-            if is_start:
-                _require_start(context, chains, history)
+def drive_from_host(host: Host, state: RunState) -> Iterator[RunState]:
+    """Yield the state after each window of warm-up, the search, and each piece of sampling."""
+    state = state.replace(chains=ready(host.context, state.chains))
+    for number, window in list(enumerate(host.plan.windows))[state.windows_done :]:
+        noise = host.noise(state.chains, window, Stream.WARMUP, number)
+        if window.kind == WindowKind.START:
+            chains = _started(host, state.chains, window, noise)
+        else:
+            chains = rounding.watch(host, state.chains, window)
+            chains, _ = host.through(chains, window, noise)
         state = state.replace(chains=chains, windows_done=number + 1)
         if window.kind != WindowKind.RECENTRE:  # after which the chains are between coordinates
             yield state
 
     state = state.replace(chains=state.chains.after_warmup())
+    if survey.is_due(host, state):
+        yield (state := survey.survey_modes(host, state))
+    if state.ensemble is None:
+        yield from _sample(host, state)
+    else:
+        yield from (strata if state.ladder is None else tempering).sample(host, state)
+
+
+def _sample(host: Host, state: RunState) -> Iterator[RunState]:
+    context, plan, room = (
+        host.context,
+        host.plan,
+        capacity_on_host(*state.chains.point.position.shape),
+    )
+    labellings = () if state.atlas is None else state.atlas.labellings
+    attempt = [plan.effort.restarts] if plan.effort.restarts else []
     while (done := int(state.transitions)) < (goal := plan.num_draws * plan.thin):
         # Noise comes in blocks that are counted from the end of warm-up, wherever a run resumes.
         block, first = divmod(done, room)
         window = Window(WindowKind.SAMPLE, min(room, goal - block * room), plan.kernel.max_length)
-        spec, inputs = prepare(context, state.chains, window, noise_for(window, 1, block))
-        for rows in pacer.pieces(spec._replace(start=np.int32(first)), inputs):
+        noise = host.noise(state.chains, window, Stream.SAMPLING, block, *attempt)
+        spec, inputs = prepare(context, state.chains, window, noise)
+        for rows in host.pacer.pieces(spec._replace(start=np.int32(first)), inputs):
             history = History.of(rows)
             chains = learn(context, state.chains, window._replace(length=rows.shape[1]), history)
-            draws = _restored(context, chains, Draws.of(history), state.transitions)
+            draws = restored(context, chains, Draws.of(history), state.transitions)
+            draws = draws._replace(position=host.folded(labellings, draws.position))
             yield (state := state.after(chains, draws, plan.thin, int(state.transitions)))
 
 
@@ -80,49 +90,35 @@ def drive_in_trace(context: RunContext, state: RunState, advance: Advance) -> Ru
     transitions = (plan.num_draws - state.num_draws) * plan.thin
     windows = *plan.windows, *sampling_windows(plan.kernel, transitions)
     table = Window(*map(np.array, zip(*windows, strict=True)))
-    start = jax.tree.map(jnp.asarray, _ready(context, state.chains))
+    start = jax.tree.map(jnp.asarray, ready(context, state.chains))
     chains, draws = jax.lax.scan(scan_window, start, (np.arange(len(windows)), table))
 
     def sampled(x: Array) -> Array:
         by_chain = x[len(plan.windows) :].swapaxes(0, 1)
         return by_chain.reshape(count, -1, *x.shape[3:])[:, :transitions]
 
-    draws = _restored(context, chains, jax.tree.map(sampled, draws), state.transitions)
+    draws = restored(context, chains, jax.tree.map(sampled, draws), state.transitions)
     return state.after(chains.after_warmup(), draws, plan.thin, 0)
 
 
-def _ready(context: RunContext, chains: ChainStates) -> ChainStates:
-    """With room for the points to replay, which a `scan` needs from the start."""
-    count, size = chains.point.position.shape
-    replay = context.recentring and np.zeros((count, CAPACITY, size), context.target.dtype)
-    return chains._replace(replay=replay)
-
-
-def _restored(context: RunContext, chains: ChainStates, draws: Draws, done: AnyArray = 0) -> Draws:
-    """In the model's own terms. `done` transitions came before them."""
-    if context.recentring is not None:
-        draws = context.recentring.restore(chains, draws, context.plan, done)
-    if chains.offset is None:
-        return draws
-    info = draws.info._replace(energy=draws.info.energy - chains.offset[:, None])
-    return draws._replace(log_density=draws.log_density + chains.offset[:, None], info=info)
-
-
-def _in_own_units(context: RunContext, inputs: ChainInput, tried: History) -> ChainInput | None:
-    """Other candidates for the start, if those that were tried are too far for warm-up."""
-    target, plan, _ = context
-    assert plan.warmup is not None
-    starts = Starts(target, plan.warmup.init)
-    if not starts.are_in_other_units(tried.point.log_density):
-        return None
-    points = starts.from_prior(inputs.noise.momentum, plan.key, context.coordinates)
-    return inputs._replace(noise=inputs.noise._replace(momentum=points))
-
-
-def _require_start(context: RunContext, chains: ChainStates, history: History) -> None:
+def _started(host: Host, chains: ChainStates, window: Window, noise: Noise) -> ChainStates:
     """A chain may borrow another's random start, but never in place of the user's own."""
-    target, plan, _ = context
-    started, from_init = chains.health.started, bool(plan.warmup and plan.warmup.init)
-    if not (started.all() if from_init else started.any()):
-        tried = _restored(context, chains, Draws.of(history)).position[started.argmin()]
-        raise no_start_error(target, tried, from_init)
+    context, warmup = host.context, host.plan.warmup
+    assert warmup is not None
+    starts, (spec, inputs) = (
+        Starts(context.target, warmup.init),
+        prepare(context, chains, window, noise),
+    )
+    history = host.pacer.whole(spec, inputs)
+    if starts.are_in_other_units(history.point.log_density):
+        drawn = host.from_prior()(0, take_chains(chains.evidence, 0))
+        noise = inputs.noise._replace(momentum=starts.with_prior(inputs.noise.momentum, drawn))
+        chains = chains.after_paying_for(history)
+        history = host.pacer.whole(spec, inputs._replace(noise=noise))
+    chains = learn(context, chains, window, history)
+    started = chains.health.started
+    if not (started.all() if starts.given else started.any()):
+        rounding.ask_for_float64(host)
+        tried = restored(context, chains, Draws.of(history)).position[started.argmin()]
+        raise no_start_error(context.target, tried, bool(starts.given))
+    return chains

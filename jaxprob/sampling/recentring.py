@@ -88,6 +88,13 @@ class Recentring(NamedTuple):
         view = self._view(evidence, evidence, position, position, position.shape[1])
         return draws._replace(position=view.position, log_density=log_density - view.log_det)
 
+    def positions(self, chains: ChainStates, points: np.ndarray) -> AnyArray:
+        """The model's own, with any effects that are integrated out at their centre."""
+        assert chains.evidence is not None
+        evidence = take_chains(chains.evidence, 0)
+        points = np.pad(points, [(0, 0), (0, 0), (0, self.coordinates.num_integrated)])
+        return self._view(evidence, evidence, points, points, points.shape[1]).position
+
     def _view(
         self,
         evidence: Surrogates,

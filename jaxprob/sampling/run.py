@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import PyTree, Shape, all_to_device, gathered, is_traced
-from jaxprob.core.display import Table, Tabular
+from jaxprob.core.display import Table, Tabular, warn
 from jaxprob.core.host import on_host
 from jaxprob.core.inputs import as_count
 from jaxprob.core.pytree import Pytree, static
@@ -18,19 +18,23 @@ from jaxprob.models.memory import Memory
 from jaxprob.results.posterior import Posterior, Remembered, Result
 from jaxprob.results.summary import Summary
 from jaxprob.sampling import session
+from jaxprob.sampling.atlas import Atlas
 from jaxprob.sampling.engine.meshes import checked_mesh
 from jaxprob.sampling.files import archive, format, pickles
-from jaxprob.sampling.files.checkpoint import Checkpoint
 from jaxprob.sampling.files.format import SavedRun
 from jaxprob.sampling.files.identity import find_difference, find_difference_at_draws
 from jaxprob.sampling.plan import Plan
+from jaxprob.sampling.reports.modes import WeighedMode, centres_of, nearest_draw
+from jaxprob.sampling.reports.notes import describe_effort
 from jaxprob.sampling.reports.warnings import Findings, find_problems
 from jaxprob.sampling.state import RunState
 from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.packing import Packing
+from jaxprob.targets.precision import in_float64, narrowed, widened
 from jaxprob.targets.prepare import Passes
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
+from jaxprob.tracing.staging import call_traced
 
 _MOST_ROWS = 10  # of each site, when a run is printed
 
@@ -60,7 +64,8 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
     def _of(cls, saved: SavedRun, target: Target | None) -> "Run":
         chains, kept = saved.state.chains.after_warmup(), saved.state.all_draws()
         state = saved.state.replace(chains=chains, windows_done=0, kept=(kept,))
-        plan = saved.plan.replace(num_draws=state.num_draws, warmup=None, mesh=None)
+        effort = saved.plan.effort._replace(discarded=0, divergences=0)
+        plan = saved.plan.replace(num_draws=state.num_draws, warmup=None, mesh=None, effort=effort)
         draws = saved.draws
         # Without jax_enable_x64, a saved float64 run stays in NumPy, and so keeps its digits.
         if kept.position.dtype == jax.dtypes.canonicalize_dtype(kept.position.dtype):
@@ -69,6 +74,8 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
         stats = kept.info._asdict() | {"lp": kept.log_density, "step_size": kept.step_size}
         if "max_tree_depth" not in plan.kernel.options:
             del stats["tree_depth"]
+        if plan.is_widened:  # only its chains stay in float64
+            draws, stats = all_to_device(narrowed((draws, stats)))
         # vmap would copy the target's data for each run, and its function may hold tracers.
         target = None if is_traced(draws) else target
         return cls(draws, stats, state, plan, saved.packing, saved.angles, target, saved.memory)
@@ -78,6 +85,35 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
         """How many gradients all chains evaluated together, warm-up included."""
         counts = self._state.chains.num_gradients
         return counts.sum(-1) if is_traced(counts) else np.asarray(counts, np.int64).sum(-1)
+
+    @property
+    @lenient
+    def modes(self) -> list[WeighedMode]:
+        """The modes that the draws come from, the heaviest first. Relabellings count as one.
+
+        >>> parts = jp.Mixture(jp.Categorical(probs=[0.3, 0.7]), jp.Normal([-20, 20], 1))
+        >>> for mode in jp.nuts(parts, jax.random.key(0)).modes:
+        ...     print(f"{mode.weight:.2f} at {mode.values:.0f}")
+        0.70 at 20
+        0.30 at -20
+        """
+        self._require_single()
+        self._require_numbers("modes")
+        state = on_host(gathered(self._state))
+        positions, found = state.all_draws().position, []
+        for weight, error, centre in centres_of(state.atlas or Atlas(()), positions):
+            if self._target is None:
+                values = nearest_draw(vars(self)["draws"], positions, centre)
+            else:
+                values = _values_at(self._target, centre.astype(self._target.dtype))
+            found.append(WeighedMode(weight, error, self._memory.attached_to(values)))
+        return found
+
+    @property
+    def notes(self) -> list[str]:
+        """What the run did beyond one pass, in words. It is empty if that was enough."""
+        self._require_numbers("notes")
+        return list(describe_effort(self._plan, on_host(self._state)))
 
     @apart_from_the_current_mesh()
     @lenient
@@ -104,10 +140,13 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
                 "This run has no target, since a file, a pickle, jit and vmap cannot always carry"
                 " one. Give it as run.extend(target=...), or as jp.load(path, target)."
             )
-        staged, plan = _reunite(saved, target, "the run", mesh)
-        plan = plan.replace(num_draws=plan.num_draws + num_draws)
-        state = saved.state.without_offset() if staged.offset is None else saved.state
-        return finish(staged, plan, state, progress)
+        analysis = Analysis.of(with_automatic_axes(target), _example_of(self.draws))
+        with in_float64(saved.plan.is_widened):
+            staged, plan = _reunite(saved, analysis, "the run", mesh)
+            plan = plan.replace(num_draws=plan.num_draws + num_draws)
+            state = saved.state.without_offset() if staged.offset is None else saved.state
+            outcome = session.run_to_completion(staged, plan, state, progress)
+        return finish(outcome, staged.target.packing, analysis)
 
     def save(self, path: Any) -> None:
         """Write the run to one file, for `jp.load`. A file already there is replaced atomically."""
@@ -133,7 +172,11 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
         return Posterior(self.draws, self._memory, self._target, self._angles, stats)
 
     def _require_fitted_to(self, target: Target) -> None:
-        _require_the_same(target, self._packing, self._state)
+        with in_float64(self._plan.is_widened):
+            _require_the_same(self._as_sampled(target), self._packing, self._state)
+
+    def _as_sampled(self, target: Target) -> Target:
+        return Target.of(widened(target)) if self._plan.is_widened else target
 
     def _with_its_target(self, target: Any, what: str) -> tuple[Target, np.ndarray]:
         """The target that was sampled, and the draws as its flat positions."""
@@ -145,7 +188,7 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
                 f"This run has no target, since a file, a pickle, jit and vmap cannot always carry"
                 f" one. Give it to {what} as target=."
             )
-        _require_the_same(known, self._packing, self._state)
+        self._require_fitted_to(known)
         return known, np.asarray(gathered(self._state.all_draws().position))
 
     @property
@@ -163,6 +206,9 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
             self._packing,
             kernel,
             self._memory.labels,
+            self._plan.min_ess(state.num_chains),
+            state.atlas and state.atlas.shares,
+            state.ladder and state.ladder.round_trips,
         )
 
     def _problems(self, findings: Findings) -> list[str]:
@@ -184,6 +230,7 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
         summary = Summary.of(gathered(self.draws), self._angles, _MOST_ROWS, self._memory.labels)
         more = sum(x.size // lp.size for x in jax.tree.leaves(self.draws)) - len(summary)
         notes = [f"Rows left out: {more:,}. summary() has them all."] if more else []
+        notes += self.notes
         notes += [f"Warning: {warning}" for warning in self.warnings]
         table = summary._table()
         return table._replace(title=self._title, notes=[*table.notes, *notes])
@@ -192,18 +239,16 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
 Run.draws = Remembered("draws")
 
 
-def finish(
-    staged: StagedTarget,
-    plan: Plan,
-    state: RunState,
-    progress: bool | None,
-    checkpoint: Checkpoint | None = None,
-) -> Run:
-    state, draws = session.run_to_completion(staged, plan, state, progress, checkpoint)
-    target = staged.target
-    memory = Memory.of(target.model, staged.analysis.outline)
-    saved = SavedRun(plan, target.packing, target.angles, state, draws, memory=memory)
-    return Run._of(saved, target)._announced()
+def finish(outcome: session.Outcome, packing: Packing, analysis: Analysis) -> Run:
+    """`analysis` is of the user's own target, and `packing` of that which was sampled."""
+    target, (plan, state, draws, mixing) = analysis.target, outcome
+    memory = Memory.of(target.model, analysis.outline)
+    run = Run._of(SavedRun(plan, packing, target.angles, state, draws, memory=memory), target)
+    if mixing is None:
+        return run._announced()
+    for message in find_problems(jax.tree.map(np.asarray, run._findings()), mixing):
+        warn(message)
+    return run
 
 
 @apart_from_the_current_mesh()
@@ -230,19 +275,23 @@ def load(path: Any, target: Any = None) -> Run:
         )
     if target is None:
         return Run._of(saved, None)
-    found = _reunite(saved, target, repr(str(path)))[0].target
-    draws = session.draws_of(found, saved.plan, saved.state)
-    memory = Memory.of(found.model, found.outline())
+    analysis = Analysis.of(with_automatic_axes(target), _example_of(saved.draws))
+    with in_float64(saved.plan.is_widened):
+        sampled = _reunite(saved, analysis, repr(str(path)))[0].target
+        draws = session.draws_of(sampled, saved.plan, saved.state)
+    found = analysis.target
+    memory = Memory.of(found.model, analysis.outline)
     return Run._of(saved._replace(angles=found.angles, draws=draws, memory=memory), found)
 
 
 def _reunite(
-    saved: SavedRun, subject: Any, source: str, mesh: Any = None
+    saved: SavedRun, analysis: Analysis, source: str, mesh: Any = None
 ) -> tuple[StagedTarget, Plan]:
     """The user's target, if it is that of the run, and a plan to go on with it."""
     if saved.packing.dtypes != tuple(map(jax.dtypes.canonicalize_dtype, saved.packing.dtypes)):
         raise ValueError(f"{source} is in float64, so its target needs jax_enable_x64.")
-    analysis = Analysis.of(with_automatic_axes(subject), _example_of(saved.draws))
+    if saved.plan.is_widened:
+        analysis = Analysis.of(widened(analysis.target))
     target, chains = analysis.target, saved.state.chains
     staged = StagedTarget.of(analysis, Passes.of_a_run(chains.evidence, chains.offset))
     mesh = checked_mesh(mesh, jax.tree.leaves(staged.gradient), saved.state.num_chains)
@@ -250,7 +299,8 @@ def _reunite(
     if target.size == 0:
         _require_the_same(target, saved.packing, saved.state)
     elif not is_traced(staged.gradient, saved.state):
-        with session.engine_for(staged, plan) as (pacer, _):
+        with session.Engine(staged, plan, saved.state.num_chains) as engine:
+            pacer = engine.pacer(plan)
             if difference := find_difference(
                 staged, saved.packing, saved.state, pacer, saved.landmarks
             ):
@@ -268,6 +318,16 @@ def _require_the_same(target: Target, packing: Packing, state: RunState) -> None
             f"The target is not the one that was sampled: {difference}. Its data, or a variable"
             " that its function reads, has changed. Restore that, or sample again."
         )
+
+
+def _values_at(target: Target, position: np.ndarray) -> PyTree:
+    """With the discrete unknowns at their likeliest."""
+
+    def constrain(target: Target, position: Array) -> PyTree:
+        z = target.packing.unpack(position)
+        return target.drawn_at(z, None).constrain(z)
+
+    return call_traced(constrain, target, position)
 
 
 def _example_of(draws: PyTree) -> PyTree:

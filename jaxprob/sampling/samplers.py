@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxprob.core.arrays import is_traced
+from jaxprob.core.arrays import is_inside_trace, is_traced
 from jaxprob.core.inputs import as_count
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.mcmc._algorithm import checked_hmc, checked_nuts
+from jaxprob.sampling import session
 from jaxprob.sampling.adaptation.metric_shape import MetricName, MetricShape
 from jaxprob.sampling.engine.meshes import checked_mesh
 from jaxprob.sampling.files.checkpoint import Checkpoint
-from jaxprob.sampling.plan import Plan, Warmup
+from jaxprob.sampling.plan import Effort, ModesName, Plan, Remedy, Warmup
+from jaxprob.sampling.rounding import NeedsFloat64
 from jaxprob.sampling.run import Run, finish
 from jaxprob.sampling.schedule import (
     LEAST_TO_RECENTRE,
@@ -22,9 +24,11 @@ from jaxprob.sampling.schedule import (
     with_recentring,
 )
 from jaxprob.sampling.state import RunState
+from jaxprob.targets.precision import analysed_in_float64, in_float64, widened
 from jaxprob.targets.prepare import Passes
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.starts import analyse
+from jaxprob.targets.target import Sites
 
 
 @lenient
@@ -41,16 +45,19 @@ def nuts(
     max_tree_depth: int = 10,
     adaptive_steps: bool = False,
     reparameterize: bool = True,
-    thin: int = 1,
+    thin: int | None = None,
+    min_ess: float | None = None,
+    modes: ModesName = "search",
     progress: bool | None = None,
     checkpoint: Any = None,
     mesh: Any = None,
 ) -> Run:
     """Draw from `target` with the No-U-Turn sampler, after tuning its metric and step size.
 
-    A run that goes badly still returns, and says what is wrong in `run.warnings`, each of which
-    is also issued as a Python warning. Ctrl-C returns the draws so far. It works under `jit` and
-    `vmap` too, silently.
+    It searches for other modes, and draws from each in its share. If the chains mix slowly or
+    diverge, it works harder, up to 16 times, and says how in `run.notes`. What that cannot settle
+    is in `run.warnings`, each of which is also issued as a Python warning. Ctrl-C returns the draws
+    so far. Under `jit` and `vmap` it makes one pass, silently, and does not search.
 
     Args:
         target: A posterior or other model, any distribution or pytree of them, a `jp.potential`,
@@ -72,7 +79,11 @@ def nuts(
             gradients, and reaches the neck of a funnel.
         reparameterize: Move hierarchical effects and angles in coordinates that warm-up learns.
             Nothing in the result shows them. False samples the model as it stands.
-        thin: Keep every `thin`-th transition.
+        thin: Keep every `thin`-th transition, and make no more than those.
+        min_ess: The bulk and tail effective sample size to reach. By default a tenth of all the
+            draws, and at most 400.
+        modes: "search" looks for modes and weighs them, and tempers if it cannot find them all.
+            "temper" uses parallel tempering in any case. "ignore" leaves chains where they fall.
         progress: Whether to show a progress bar. By default, in a terminal or a notebook.
         checkpoint: A file to keep up to date. If it exists, the same call goes on from it, and
             gives the draws of an unbroken run.
@@ -87,8 +98,10 @@ def nuts(
     (4, 1000, 2) 10 []
     """
     plan = Plan.of(checked_nuts(max_tree_depth, adaptive_steps), key, thin, num_draws)
+    total = as_count(num_chains, "num_chains") * plan.num_draws
+    plan = plan.replace(effort=Effort.checked(min_ess, modes, thin, total))
     tuning = _Tuning(num_warmup, init, metric, target_accept, reparameterize)
-    return _sample(target, plan, tuning, num_chains, progress, checkpoint, mesh)
+    return _sample(target, plan, tuning, int(num_chains), progress, checkpoint, mesh)
 
 
 @lenient
@@ -104,7 +117,9 @@ def hmc(
     target_accept: float = 0.8,
     num_steps: int = 16,
     reparameterize: bool = True,
-    thin: int = 1,
+    thin: int | None = None,
+    min_ess: float | None = None,
+    modes: ModesName = "search",
     progress: bool | None = None,
     checkpoint: Any = None,
     mesh: Any = None,
@@ -118,8 +133,10 @@ def hmc(
     (4, 1000, 2)
     """
     plan = Plan.of(checked_hmc(num_steps), key, thin, num_draws)
+    total = as_count(num_chains, "num_chains") * plan.num_draws
+    plan = plan.replace(effort=Effort.checked(min_ess, modes, thin, total))
     tuning = _Tuning(num_warmup, init, metric, target_accept, reparameterize)
-    return _sample(target, plan, tuning, num_chains, progress, checkpoint, mesh)
+    return _sample(target, plan, tuning, int(num_chains), progress, checkpoint, mesh)
 
 
 class _Tuning(NamedTuple):
@@ -159,27 +176,57 @@ def _sample(
     path: Any,
     mesh: Any,
 ) -> Run:
-    num_chains = as_count(num_chains, "num_chains")
     tuning.check()
     analysis, init = analyse(with_automatic_axes(subject), tuning.init, plan.key, num_chains)
-    checkpoint = None if path is None else Checkpoint(path, analysis.target)
-    # A saved run goes on in its own coordinates, and with its own room for directions.
-    saved = checkpoint.saved.state.chains if checkpoint and checkpoint.saved else None
+    checkpoint = None if path is None else Checkpoint(path, analysis)
+    saved = checkpoint and checkpoint.saved
     passes = Passes(gaussians=tuning.recentres, reparameterize=tuning.recentres)
-    if saved:
-        passes = Passes.of_a_run(saved.evidence, saved.offset)
-    staged = StagedTarget.of(analysis, passes)
+    if saved:  # which goes on in its own coordinates
+        passes = Passes.of_a_run(saved.state.chains.evidence, saved.state.chains.offset)
+    options = _Options(tuning, num_chains, progress, checkpoint, mesh)
+
+    staged = None if saved and saved.plan.is_widened else StagedTarget.of(analysis, passes)
+    is_eager = not (is_inside_trace() or is_traced(analysis.target, plan))
+    needs_float64 = staged is None or (staged.needs_float64 and is_eager and not saved)
+    wide = analysed_in_float64(analysis.target) if needs_float64 else None
+    if wide is None:
+        staged = staged or StagedTarget.of(analysis, passes)
+        try:
+            return finish(_run(staged, plan, init, options), staged.target.packing, analysis)
+        except NeedsFloat64 as collapse:
+            (wide,) = collapse.args
+            if checkpoint is not None:
+                checkpoint.start_afresh()
+    with in_float64():
+        staged = StagedTarget.of(wide, passes)
+        plan = plan.replace(effort=plan.effort.after(Remedy.FLOAT64))
+        outcome = _run(staged, plan, widened(init), options)
+    return finish(outcome, staged.target.packing, analysis)
+
+
+class _Options(NamedTuple):
+    tuning: _Tuning
+    num_chains: int
+    progress: bool | None
+    checkpoint: Checkpoint | None
+    mesh: Any
+
+
+def _run(staged: StagedTarget, plan: Plan, init: Sites, options: _Options) -> session.Outcome:
+    tuning, num_chains, progress, checkpoint, mesh = options
+    saved = checkpoint.saved.state.chains if checkpoint and checkpoint.saved else None
     recentres = staged.coordinates is not None
     plan = plan.replace(kernel=plan.kernel.rescuing(recentres))
+    learns_coordinates = staged.coordinates is not None and not staged.coordinates.num_integrated
     shape = MetricShape.choose(tuning.metric, staged.size, staged.cost)
-    if saved and saved.metric.low_rank:
+    if saved and saved.metric.low_rank:  # with its own room for directions
         shape = shape._replace(max_rank=saved.metric.low_rank.gains.shape[-1])
 
     length = default_warmup(shape, num_chains) if tuning.num_warmup is None else tuning.num_warmup
     windows = plan_warmup(plan.kernel, length := int(length))
     warmup = Warmup(
         length=length,
-        windows=with_recentring(windows) if recentres else windows,
+        windows=with_recentring(windows) if learns_coordinates else windows,
         metric=tuning.metric,
         shape=shape,
         target_accept=tuning.target_accept,
@@ -188,4 +235,5 @@ def _sample(
     )
     mesh = checked_mesh(mesh, jax.tree.leaves(staged.gradient), num_chains)
     state = RunState.initial(num_chains, shape, staged)
-    return finish(staged, plan.replace(warmup=warmup, mesh=mesh), state, progress, checkpoint)
+    plan = plan.replace(warmup=warmup, mesh=mesh)
+    return session.run_to_completion(staged, plan, state, progress, checkpoint)

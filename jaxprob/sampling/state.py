@@ -20,7 +20,10 @@ from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling.adaptation.fisher import Scatter
 from jaxprob.sampling.adaptation.metric_shape import MetricShape
 from jaxprob.sampling.adaptation.step_size import StepSizeState
-from jaxprob.sampling.engine.block import ChainInput, History
+from jaxprob.sampling.atlas import Atlas, Ladder
+from jaxprob.sampling.engine.block import ChainInput, History, take_chains
+from jaxprob.sampling.engine.pacing import Pacer
+from jaxprob.sampling.engine.probing import Prober
 from jaxprob.sampling.schedule import DIRECTIONS
 from jaxprob.targets.coordinates import Surrogates
 from jaxprob.targets.staged import StagedTarget
@@ -49,6 +52,20 @@ class ChainStates(NamedTuple):
 
     def after_paying_for(self, history: History) -> "ChainStates":
         return self._replace(num_gradients=self.num_gradients + history.info.n_steps.sum(-1))
+
+    def after_paying(self, gradients: AnyArray) -> "ChainStates":
+        """For work that was no one chain's, which they share."""
+        count = len(self.num_gradients)
+        return self._replace(
+            num_gradients=self.num_gradients + (gradients + np.arange(count)) // count
+        )
+
+    def unpaid(self) -> "ChainStates":
+        return self._replace(num_gradients=0 * self.num_gradients)
+
+    def prober(self, pacer: Pacer) -> Prober:
+        """For the density in these chains' coordinates."""
+        return Prober(pacer, self.as_input(np.ones(len(self.num_gradients), np.int32), None))  # type: ignore[arg-type]
 
     def after_warmup(self) -> "ChainStates":
         return self._replace(scatter=None, replay=None)
@@ -104,6 +121,11 @@ class RunState(Pytree):
     transitions: AnyArray = 0  # since warm-up
     kept: tuple[Draws, ...] = ()
     interrupted: AnyArray = False
+    num_starts: AnyArray = 0  # of the search for modes, once it is done
+    atlas: Atlas | None = None
+    # A group as large as `chains` for each mode, the heaviest first, or for each rung of a ladder.
+    ensemble: ChainStates | None = None
+    ladder: Ladder | None = None
 
     @classmethod
     def initial(cls, count: int, shape: MetricShape, staged: StagedTarget) -> "RunState":
@@ -131,7 +153,26 @@ class RunState(Pytree):
         transitions = self.transitions + draws.step_size.shape[1]
         draws, unreported = draws.thinned(thin, done, self.unreported)
         kept = (*self.kept, draws) if draws.step_size.size else self.kept
-        return RunState(chains, unreported, self.windows_done, transitions, kept)
+        return self.replace(
+            chains=chains, unreported=unreported, transitions=transitions, kept=kept
+        )
+
+    def after_paying(self, gradients: AnyArray) -> "RunState":
+        return self.replace(chains=self.chains.after_paying(gradients))
+
+    @property
+    def groups(self) -> list[ChainStates]:
+        assert self.ensemble is not None
+        starts = range(0, len(self.ensemble.num_gradients), self.num_chains)
+        return [take_chains(self.ensemble, slice(i, i + self.num_chains)) for i in starts]
+
+    def with_groups(self, groups: list[ChainStates]) -> "RunState":
+        """`chains` become the first, and take over the count of all their gradients."""
+        ensemble = jax.tree.map(lambda *xs: np.concatenate(xs), *groups)
+        total = self.chains.num_gradients + sum(group.num_gradients for group in groups)
+        return self.replace(
+            chains=groups[0]._replace(num_gradients=total), ensemble=ensemble.unpaid()
+        )
 
     def all_draws(self) -> Draws:
         xp = array_module(self.kept)

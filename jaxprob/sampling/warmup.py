@@ -53,7 +53,7 @@ def explore(
     """Fit each chain's metric to its latest window alone, since earlier ones were far away."""
     position, _, gradient = history.point
     scatter = Scatter.of(position, gradient, window.length, shape.dense)
-    metric = _own_metrics(shape, scatter, chains.metric)
+    metric = own_metrics(shape, scatter, chains.metric)
     if shape.max_rank and shape.size <= SMALL:
         rows = _scaled(history.point, metric.root, _MOST_EXPLORED, window.length)
         metric = metric._replace(low_rank=low_rank.from_rows(shape, rows, rows))
@@ -78,12 +78,12 @@ def pool(shape: MetricShape, chains: ChainStates, window: Window, history: Histo
     points = jax.tree.map(lambda x: if_alike(x, xp.zeros_like(x)), points)
     typical = take_chains(previous, alike.argmax())
     shared = _shared_metric(shape, total, typical, points, window.length)
-    others = previous if is_known(alike.all()) else _own_metrics(shape, own, previous)
+    others = previous if is_known(alike.all()) else own_metrics(shape, own, previous)
     metric, tuner = jax.tree.map(if_alike, shared, others), restarted.tuner.unsettled(2)
     return chains._replace(point=restarted.point, tuner=tuner, metric=metric, scatter=own)
 
 
-def _own_metrics(shape: MetricShape, scatter: Scatter, previous: Metric) -> Metric:
+def own_metrics(shape: MetricShape, scatter: Scatter, previous: Metric) -> Metric:
     """For each chain. A low-rank one is left without directions."""
     if shape.dense:
         return Metric(estimate_root(scatter, previous.root))
@@ -95,7 +95,7 @@ def _shared_metric(
     shape: MetricShape, total: Scatter, previous: Metric, points: Point, length: AnyArray
 ) -> Metric:
     if not shape.max_rank:
-        return _own_metrics(shape, total, previous)
+        return own_metrics(shape, total, previous)
     xp, scales = array_module(total), estimate_scales(total, previous.root)
     if shape.learns_matrices:
         root = root_after_scaling(total, scales)

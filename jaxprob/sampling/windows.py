@@ -14,11 +14,11 @@ from jaxprob.core import host
 from jaxprob.core.arrays import AnyArray
 from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling import collapse, warmup
-from jaxprob.sampling.engine.block import BlockSpec, ChainInput, History, take_row
+from jaxprob.sampling.engine.block import CAPACITY, BlockSpec, ChainInput, History, take_row
 from jaxprob.sampling.plan import Plan
 from jaxprob.sampling.recentring import Recentring
 from jaxprob.sampling.schedule import Window, WindowKind
-from jaxprob.sampling.state import ChainStates
+from jaxprob.sampling.state import ChainStates, Draws
 from jaxprob.targets.coordinates import Coordinates
 from jaxprob.targets.starts import Starts
 from jaxprob.targets.target import Target
@@ -104,6 +104,23 @@ def learn(
         kind: functools.partial(f, chains, window, history) for kind, f in adaptations.items()
     }
     return _by_kind(window.kind, branches, chains)
+
+
+def ready(context: RunContext, chains: ChainStates) -> ChainStates:
+    """With room for the points to replay, which a `scan` needs from the start."""
+    count, size = chains.point.position.shape
+    replay = context.recentring and np.zeros((count, CAPACITY, size), context.target.dtype)
+    return chains._replace(replay=replay)
+
+
+def restored(context: RunContext, chains: ChainStates, draws: Draws, done: AnyArray = 0) -> Draws:
+    """In the model's own terms. `done` transitions came before them."""
+    if context.recentring is not None:
+        draws = context.recentring.restore(chains, draws, context.plan, done)
+    if chains.offset is None:
+        return draws
+    info = draws.info._replace(energy=draws.info.energy - chains.offset[:, None])
+    return draws._replace(log_density=draws.log_density + chains.offset[:, None], info=info)
 
 
 def _by_kind(kind: AnyArray, branches: Mapping[WindowKind, Callable[[], T]], default: T) -> T:

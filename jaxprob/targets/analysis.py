@@ -5,6 +5,7 @@ the model once, checks its data, and looks the rest up by the fingerprint of tha
 fingerprint covers every operation, derivative rule and number, so a plan is never stale.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, Self, TypeVar
@@ -13,10 +14,12 @@ import jax
 import numpy as np
 
 from jaxprob.core.arrays import is_inside_trace, is_sharded, is_traced
+from jaxprob.core.forks import require_own_runtime
 from jaxprob.models.checks.groupings import warn_of_lookalikes
 from jaxprob.models.outline import Outline
 from jaxprob.targets.target import Target, read_subject
 from jaxprob.tracing.fingerprints import Fingerprinter
+from jaxprob.tracing.jaxprs import detached, snapshot
 from jaxprob.tracing.staging import Program, stage
 
 T = TypeVar("T")
@@ -33,10 +36,13 @@ class Analysis(NamedTuple):
     @classmethod
     def of(cls, subject: Any, example: Any = None) -> Self:
         """From whatever a user may pass. `example` shows the argument of a plain function."""
+        require_own_runtime()
         model, naming, known = read_subject(subject, example)
         outline = model._outline()
         model._check_data(outline)
         warn_of_lookalikes(model.arguments)
+        constants = [snapshot(x) for x in outline.constants]
+        outline = dataclasses.replace(outline, code=detached(outline.code), constants=constants)
         target = Target.outlined(model, naming, outline)
         key = _fingerprint(target, outline)
         found = cls(target, outline, {} if key is None else _plans_for(key))

@@ -8,16 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import AnyArray, PyTree, gathered, is_traced
+from jaxprob.core.arrays import AnyArray, PyTree, is_traced
 from jaxprob.core.host import array_module
-from jaxprob.models.model import site_key
 from jaxprob.models.outline import require_mapping
-from jaxprob.models.protocol import Request
-from jaxprob.models.trace import aux_of
 from jaxprob.random import variates
 from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.blame import no_start_error
-from jaxprob.targets.coordinates import Coordinates
+from jaxprob.targets.coordinates import Coordinates, Surrogates
 from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
@@ -56,15 +53,10 @@ class Starts(NamedTuple):
         usual = log_densities[:, :_USUAL]
         return not self.given and bool((usual < _FAR).any() and not (usual >= _FAR).any())
 
-    def from_prior(
-        self, points: np.ndarray, key: Array, coordinates: Coordinates | None
-    ) -> np.ndarray:
+    def with_prior(self, points: np.ndarray, drawn: np.ndarray) -> np.ndarray:
         """With draws from the prior, which knows the units, in place of the usual candidates."""
-        usual = points[:, :_USUAL]
-        drawn = call_traced(
-            functools.partial(_draw_from_prior, coordinates), self.target, usual, key
-        )
-        return np.concatenate([gathered(drawn), points[:, _USUAL:]], axis=1)
+        usual = np.resize(drawn, points[:, :_USUAL].shape)
+        return np.concatenate([usual, points[:, _USUAL:]], axis=1)
 
     def draw(self, key: Array, count: int) -> Array:
         """The first chain's last candidate is all but 0."""
@@ -110,40 +102,23 @@ def _impose(coordinates: Coordinates | None, starts: Starts, points: Array) -> A
         for name, x in starts.given.items()
     }
     return map_in_blocks(
-        lambda x: _holding(coordinates, target, *x), (values, points), (chains, count)
+        lambda x: holding(coordinates, target, *x), (values, points), (chains, count)
     )
 
 
-def _holding(coordinates: Coordinates | None, target: Target, values: Sites, point: Array) -> Array:
-    """The point, moved so that some sites have these values."""
-    if coordinates is not None:
-        whole = jnp.pad(point, (0, coordinates.num_integrated))
-        return coordinates.impose(target, coordinates.blank(target), values, whole)[: len(point)]
-    return target.packing.pack(target.unconstrain(values, target.packing.unpack(point)))
-
-
-def _draw_from_prior(
-    coordinates: Coordinates | None, target: Target, points: Array, key: Array
+def holding(
+    coordinates: Coordinates | None,
+    target: Target,
+    values: Sites,
+    point: Array,
+    surrogates: Surrogates | None = None,
 ) -> Array:
-    """A site that has no draws, such as a `Flat` one, stays where the point has it."""
-
-    def replace(inputs: tuple[Array, Array]) -> Array:
-        point, key = inputs
-
-        def choose(request: Request) -> tuple[Array, Array]:
-            try:
-                value = request.distribution.sample(site_key(key, request), request.shape)
-            except NotImplementedError:
-                value = request.distribution.support.bijector().forward(request.given.z)
-            return value, value
-
-        z = target.packing.unpack(jnp.resize(point, (target.size,)))
-        values = aux_of(target.run_with(choose, z=z))
-        return _holding(coordinates, target, values, point)
-
-    shape = points.shape[:2]
-    replace = target.compact(replace)
-    return map_in_blocks(replace, (points, jax.random.split(key, shape)), shape, at_once=1)
+    """The point, moved so that some sites have these values."""
+    if coordinates is None:
+        return target.packing.pack(target.unconstrain(values, target.packing.unpack(point)))
+    whole = jnp.pad(point, (0, coordinates.num_integrated))
+    surrogates = coordinates.blank(target) if surrogates is None else surrogates
+    return coordinates.impose(target, surrogates, values, whole)[: len(point)]
 
 
 def search(target: Target, key: Array) -> PyTree:

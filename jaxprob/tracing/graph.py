@@ -14,7 +14,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 from jaxprob.core.arrays import AnyArray, PyTree, Shape, is_traced
 from jaxprob.tracing import numpy_rules
-from jaxprob.tracing.jaxprs import bind, interpret, snapshot, touches_ref
+from jaxprob.tracing.jaxprs import bind, detached, interpret, snapshot, touches_ref
 from jaxprob.tracing.primitives import CALLS
 
 
@@ -85,7 +85,7 @@ class Graph:
     ) -> Self:
         """Of `f(given, followed)`. Its `outputs` have the structure of that result."""
         code, shapes = jax.make_jaxpr(f, return_shape=True)(given, dict(followed))
-        graph = cls(code, jax.tree.leaves(given), sorted(followed))
+        graph = cls(detached(code), jax.tree.leaves(given), sorted(followed))
         graph.outputs = jax.tree.unflatten(jax.tree.structure(shapes), graph.outputs)
         return graph
 

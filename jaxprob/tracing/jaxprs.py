@@ -32,6 +32,15 @@ def snapshot(constant: Any) -> Any:
     return np.array(constant) if is_mutable and not getattr(constant, "weak_type", 0) else constant
 
 
+def detached(code: ClosedJaxpr) -> ClosedJaxpr:
+    """With copies of its constants, for a trace that is kept.
+
+    While a trace holds a NumPy array, JAX gives every other trace that same conversion of it, even
+    under another setting of `jax_enable_x64`.
+    """
+    return ClosedJaxpr(code.jaxpr, [snapshot(constant) for constant in code.consts])
+
+
 def equations_in(equations: Iterable[JaxprEqn]) -> Iterator[JaxprEqn]:
     """With all those inside them, at any depth."""
     for equation in equations:

@@ -18,7 +18,7 @@ from jaxprob.core.arrays import is_traced
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.tracing.fingerprints import Fingerprinter
 from jaxprob.tracing.hoisting import hoist
-from jaxprob.tracing.jaxprs import pruned, snapshot
+from jaxprob.tracing.jaxprs import detached, pruned
 
 _LARGEST_INLINED = 32  # the compiler folds small constants away; large ones only slow it down
 _MOST_PROGRAMS = 48  # that are kept compiled. A model's run takes two or three
@@ -68,7 +68,8 @@ class Program(Pytree):
 def stage(f: Callable[..., Any], *args: Any) -> Program:
     """Trace `f` now, for arguments of these shapes and dtypes."""
     closed, output = jax.make_jaxpr(lambda *args: f(*args), return_shape=True)(*args)
-    constants = dict(enumerate(map(snapshot, closed.consts)))
+    closed = detached(closed)
+    constants = dict(enumerate(closed.consts))
     small = [i for i, value in constants.items() if _is_small(value)]
     inlined = {i: constants.pop(i) for i in small}
     return Program(constants, _Code(closed, inlined, jax.tree.structure(output)))

@@ -13,6 +13,9 @@ from typing import get_type_hints
 
 import jaxprob as jp
 
+# Those that CHANGELOG.md announces. What a program passes still means the same.
+_NEW_DEFAULTS = {"*thin=1": "*thin=None"}
+
 
 def signature_of(function):
     """Each argument as `name=default`, marked `*` if it is keyword-only and `/` if positional."""
@@ -77,6 +80,7 @@ def breaks(released, current):
             yield f"{name} is gone"
             continue
         # An argument that was required may gain a default.
+        old = [_NEW_DEFAULTS.get(argument, argument) for argument in old]
         new = [bare if (bare := a.partition("=")[0]) in old else a for a in current[name]]
         by_position = [argument for argument in old if not argument.startswith("*")]
         if new[: len(by_position)] != by_position or not set(old) <= set(new):

@@ -8,9 +8,10 @@ import pytest
 from scipy import special, stats
 
 import jaxprob as jp
-from jaxprob.sampling.evidence.bridge import cross
+from jaxprob.sampling.atlas import Atlas
+from jaxprob.sampling.bridging.bridge import cross
+from jaxprob.sampling.bridging.proposal import Proposal
 from jaxprob.sampling.evidence.estimate import _find_ratios
-from jaxprob.sampling.evidence.proposal import Proposal
 from tests.helpers import KEY, quietly
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -42,7 +43,7 @@ def test_the_error_is_honest_over_a_hundred_runs():
     """Chains are independent, so each pair of them is a run with a seed of its own."""
     target, positions = fitted(num_chains=200, num_draws=400)._with_its_target(None, "a test")
     pairs = zip(np.split(positions.astype(float), 100), jax.random.split(KEY, 100), strict=True)
-    found = [cross(*_find_ratios(target, pair, key)[:2]) for pair, key in pairs]
+    found = [cross(*_find_ratios(target, pair, key, Atlas(()), 0)[:2]) for pair, key in pairs]
     scores = np.array([(each.estimate - EXACT) / each.error for each in found])
     assert np.mean(abs(scores) < 3) >= 0.95 and 0.75 < np.sqrt(np.mean(scores**2)) < 1.25
     assert max(each.error for each in found) < 0.02

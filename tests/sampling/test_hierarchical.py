@@ -98,7 +98,9 @@ def test_init_is_in_the_models_own_terms():
         site("y", jp.Normal(x**2, 3))
 
     starts = np.array([30.0, -30, -30, 30])
-    run = quietly(jp.nuts, jp.condition(twin_peaks(), y=900), KEY, init={"x": starts})
+    run = quietly(
+        jp.nuts, jp.condition(twin_peaks(), y=900), KEY, init={"x": starts}, modes="ignore"
+    )
     assert_allclose(run.draws["x"].mean(1), starts, atol=0.1)
     assert any("disagree about 'x'" in warning for warning in run.warnings)
     with pytest.raises(ValueError, match="'tau' must lie strictly inside"):
@@ -111,7 +113,7 @@ def test_the_evidence_is_data_and_false_leaves_the_model_as_it_stands():
     with compilations() as compiled:
         jp.nuts(posterior(ERRORS / 50), other_key)
     assert not compiled
-    plain = quietly(jp.nuts, posterior(), KEY, reparameterize=False)
+    plain = quietly(jp.nuts, posterior(), KEY, reparameterize=False, thin=1)
     # The funnel always shows in the energy. Whether a transition diverges is a matter of chance.
     assert any("energy fraction" in warning for warning in plain.warnings)
     with pytest.raises(TypeError, match="reparameterize"):

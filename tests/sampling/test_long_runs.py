@@ -237,7 +237,7 @@ os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(sys.argv[1])])
 import jax, numpy as np, jaxprob as jp
 x = np.random.default_rng(0).normal(size=(100_000, 10))
 prior = jp.model(lambda site, x: site("y", jp.Bernoulli(logits=x @ site("b", jp.Flat((10,))))))(x)
-options = dict(num_draws=5, num_warmup=10, max_tree_depth=4)
+options = dict(thin=1, modes='ignore', num_draws=5, num_warmup=10, max_tree_depth=4)
 run = jp.nuts(jp.condition(prior, y=x[:, 0] ** 2 > 1), jax.random.key(0), **options)
 print(run.draws["b"].tolist())
 """

@@ -116,10 +116,12 @@ def test_every_gradient_is_counted_and_appears_once_in_one_program():
 
     bowl.defvjp(lambda x: (bowl(x), x), backward)
     with compilations() as compiled:
-        run = quietly(jp.nuts, bowl, KEY, init=0.5, num_draws=30, num_warmup=50, num_chains=2)
+        run = quietly(
+            jp.nuts, bowl, KEY, init=0.5, num_draws=30, num_warmup=50, num_chains=2, modes="ignore"
+        )
     jax.effects_barrier()
     assert run.num_gradients == len(calls) > run.stats["n_steps"].sum()
-    assert len(traces) == 1 and len(compiled) <= 4
+    assert len(traces) == 2 and len(compiled) <= 4  # one trace is for the rule's fingerprint
 
 
 def test_the_draws_depend_on_the_key_and_not_on_the_cores(monkeypatch):
@@ -177,7 +179,7 @@ def test_init_chooses_the_mode_for_all_chains_or_for_each():
         site("side", jp.Mixture(jp.Categorical(probs=[1, 1]), jp.Normal([-30, 30], [1, 1e-3])))
 
     def sides(init):
-        run = quietly(jp.nuts, twin_peaks(), KEY, init=init)
+        run = quietly(jp.nuts, twin_peaks(), KEY, init=init, modes="ignore")
         return np.round(run.draws["side"].mean(1)).tolist(), run.warnings
 
     assert sides({"side": 30, "x": 49})[0] == [30] * 4

@@ -20,9 +20,9 @@ def test_a_funnel_has_divergences_and_a_low_energy_fraction():
         site("x", jp.Normal(0, jnp.exp(site("neck", jp.Normal(0, 2)))), shape=(15,))
 
     with pytest.warns(UserWarning) as issued:
-        run = jp.nuts(funnel(), KEY, max_tree_depth=7, reparameterize=False)
+        run = jp.nuts(funnel(), KEY, max_tree_depth=7, reparameterize=False, thin=1)
     assert [str(w.message) for w in issued] == run.warnings and issued[0].filename == __file__
-    options = {"max_tree_depth": 7, "reparameterize": False}
+    options = {"max_tree_depth": 7, "reparameterize": False, "thin": 1}
     runs = [run, *(quietly(jp.nuts, funnel(), jax.random.key(n), **options) for n in range(1, 12))]
     for run in runs:
         assert not any("bystander" in message for message in run.warnings if "diverged" in message)
@@ -40,7 +40,9 @@ def test_a_ridge_saturates_the_tree_and_mixes_slowly():
         site("bystander", jp.Normal())
         site("b", jp.Normal(site("a", jp.Normal()), 0.003))
 
-    run = quietly(jp.nuts, ridge(), KEY, metric="diagonal", max_tree_depth=4, reparameterize=False)
+    run = quietly(
+        jp.nuts, ridge(), KEY, metric="diagonal", max_tree_depth=4, reparameterize=False, thin=1
+    )
     assert "max_tree_depth" in warning_about(run, "tree depth")
     for topic in "tree depth", "mix slowly", "disagree":
         assert "'a'" in warning_about(run, topic) and "bystander" not in warning_about(run, topic)

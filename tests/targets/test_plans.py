@@ -67,7 +67,7 @@ def all_at_once(wrap, runs):
 
     @wrap
     def mean_of(mu, tau, noise, slope, x):
-        return (mu + tau * noise)[GROUP] + slope * x
+        return (mu + tau * noise)[GROUP.copy()] + slope * x
 
     @jp.model
     def model(site, x):

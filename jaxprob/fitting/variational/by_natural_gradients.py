@@ -14,6 +14,7 @@ from jax import Array
 
 from jaxprob.core import host
 from jaxprob.core.arrays import AnyArray, is_inside_trace, is_traced
+from jaxprob.core.precision import default_platform
 from jaxprob.core.progress import Bar
 from jaxprob.core.strictness import LenientThreads
 from jaxprob.fitting.guides import Weights
@@ -69,7 +70,7 @@ class _Evaluator(NamedTuple):
         program = stage(_evaluate, problem, positions, row)
         is_quick = start.size <= _SMALL and not problem.schedule.batches.names
         is_eager = not (is_inside_trace() or is_traced(program, problem, start))
-        if not (is_quick and is_eager and jax.default_backend() == "cpu"):
+        if not (is_quick and is_eager and default_platform() == "cpu"):
             return cls(_noise, program)
         with LenientThreads(2) as threads:
             evaluate = compile_ahead(threads, program, problem, positions, row)

@@ -34,6 +34,8 @@ class Imputation(Rule):
         def spread(gaps: Array | None, filler: Array) -> Array | None:
             if gaps is None:
                 return None
+            if isinstance(gaps, tuple):  # a change of coordinates sends its own parts along
+                return spread(gaps[0], filler), *gaps[1:]
             filler = filler.astype(jnp.result_type(filler, gaps))
             return filler.ravel().at[data.positions].set(gaps).reshape(filler.shape)
 

@@ -67,15 +67,18 @@ class History(NamedTuple):
 
     @classmethod
     def of(cls, rows: AnyArray) -> "History":
-        """A probe whose density or gradient is not finite has the log density NaN."""
-        xp, size = array_module(rows), (rows.shape[-1] - _SCALARS) // 2
-        value, step_size, *rest = (rows[..., 2 * size + i] for i in range(_SCALARS))
-        value = xp.where(value == _unevaluated(rows.dtype), np.nan, value)
+        step_size, *rest = (rows[..., i] for i in range(1 - _SCALARS, 0))
         info, tuner = Info(*rest[: len(Info._fields)]), StepSizeState(*rest[len(Info._fields) :])
         counts = {name: getattr(info, name).astype(np.int32) for name in ("n_steps", "tree_depth")}
         info = info._replace(diverging=info.diverging > 0, **counts)
-        point = Point(rows[..., :size], value, rows[..., size : 2 * size])
-        return cls(point, info, step_size, tuner)
+        return cls(points_in(rows), info, step_size, tuner)
+
+
+def points_in(rows: AnyArray) -> Point:
+    """A probe whose density or gradient is not finite has the log density NaN."""
+    size, value = (rows.shape[-1] - _SCALARS) // 2, rows[..., -_SCALARS]
+    value = array_module(rows).where(value == _unevaluated(rows.dtype), np.nan, value)
+    return Point(rows[..., :size], value, rows[..., size : 2 * size])
 
 
 def take_row(rows: T, index: AnyArray) -> T:

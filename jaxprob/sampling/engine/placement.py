@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,13 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxprob.core.arrays import AnyArray, is_sharded
 from jaxprob.core.packed import Packed
+from jaxprob.core.precision import default_platform
+from jaxprob.core.strictness import LenientThreads
 from jaxprob.mcmc._algorithm import Kernel
 from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling.engine import meshes
 from jaxprob.sampling.engine.block import Block, BlockSpec, ChainInput, take_chains
-from jaxprob.targets.staged import Gradient
+from jaxprob.targets.staged import Evaluate, Gradient
 from jaxprob.tracing.staging import jitted, usable_cores
 
 _MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python the work
@@ -35,8 +37,15 @@ _UNSHARED_LOOPS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 Advance = Callable[[BlockSpec, ChainInput], AnyArray]
 
 
+class Differentiable(Protocol):
+    """A pytree of data, such as a `Gradient`."""
+
+    def given(self, parameters: Any, /) -> Evaluate:
+        """For a chain with these parameters of its coordinates."""
+
+
 def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return default_platform() == "cpu"
 
 
 class Execution(NamedTuple):
@@ -124,33 +133,70 @@ def in_trace(gradient: Gradient, kernel: Kernel, mesh: Mesh | None) -> Advance:
     return functools.partial(_advance_on_mesh, execution, shared_out, in_batch, data)
 
 
-def from_host(gradient: Gradient, kernel: Kernel, mesh: Mesh | None, threads: Executor) -> Advance:
-    """It takes and returns NumPy arrays. The caller only waits, so it always hears Ctrl-C."""
+def group_size(num_chains: int) -> int:
+    """Chains in one call. It depends on their number alone, so the cores never change the draws."""
+    largest = max(num_chains // _MOST_GROUPS, 1) if _on_cpu() else num_chains
+    return max(size for size in range(1, largest + 1) if num_chains % size == 0)
+
+
+def from_host(
+    gradient: Differentiable,
+    kernel: Kernel,
+    mesh: Mesh | None,
+    threads: Executor,
+    size: int,
+    meanwhile: Callable[[], object] = lambda: None,
+) -> Advance:
+    """For any multiple of `size` chains, in NumPy. The caller only waits, so it hears Ctrl-C.
+
+    The first call compiles, and calls `meanwhile` as it does so.
+    """
     data, structure = jax.tree.flatten(gradient)
     execution = Execution(kernel, structure, _on_cpu(), may_be_batched=False)
     if mesh is not None:
         return _over_mesh(execution, meshes.share_out(mesh, data), data)
-    data, x64, executable = jax.device_put(data), jnp.result_type(float) == np.float64, None
+    return InThreads(execution, jax.device_put(data), threads, size, meanwhile)
 
-    def advance(spec: BlockSpec, chains: ChainInput) -> np.ndarray:
-        nonlocal executable
-        # The groups depend on the number of chains alone, so the cores never change the draws.
-        count = len(chains.limit)
-        largest = max(count // _MOST_GROUPS, 1) if _on_cpu() else count
-        size = max(size for size in range(1, largest + 1) if count % size == 0)
-        bundle = _Bundle.of(spec, chains)
-        groups = [take_chains(bundle, slice(i, i + size)) for i in range(0, count, size)]
-        if executable is None:  # here, because JAX's options are local to the calling thread
-            program = jitted(_advance_bundled, execution, **_compiler_options(len(groups)))
-            executable = program.lower(data, groups[0]).compile()
 
-        def run(group: _Bundle) -> np.ndarray:
-            with jax.enable_x64(x64):  # as the caller has it, or NumPy's float64 would be cut short
-                return np.asarray(executable(data, group))[:, spec.start : spec.stop]
+class InThreads:
+    """An `Advance` that gives each group of chains to a thread."""
 
-        return np.concatenate(list(threads.map(run, groups)))
+    def __init__(
+        self,
+        execution: Execution,
+        data: Data,
+        threads: Executor,
+        size: int,
+        meanwhile: Callable[[], object],
+    ) -> None:
+        self._execution, self._data, self._threads, self._size = execution, data, threads, size
+        self._meanwhile, self._x64 = meanwhile, jnp.result_type(float) == np.float64
+        self._executable: jax.stages.Compiled | None = None
 
-    return advance
+    def __call__(self, spec: BlockSpec, chains: ChainInput) -> np.ndarray:
+        groups = self._groups(spec, chains)
+        return np.concatenate(list(self._threads.map(functools.partial(self._run, spec), groups)))
+
+    def repeated(self, spec: BlockSpec, group: ChainInput) -> Callable[[Noise], np.ndarray]:
+        """For many brief calls on one group that differ in their noise alone, in this thread."""
+        small = jax.device_put(self._groups(spec, group)[0].small)
+        return lambda noise: self._run(spec, _Bundle(small, noise))
+
+    def _groups(self, spec: BlockSpec, chains: ChainInput) -> list[_Bundle]:
+        bundle, starts = _Bundle.of(spec, chains), range(0, len(chains.limit), self._size)
+        groups = [take_chains(bundle, slice(i, i + self._size)) for i in starts]
+        if self._executable is None:  # lowered here, because JAX's options are local to a thread
+            program = jitted(_advance_bundled, self._execution, **_compiler_options(len(groups)))
+            with LenientThreads(1) as compiler:
+                compiling = compiler.submit(program.lower(self._data, groups[0]).compile)
+                self._meanwhile()
+                self._executable = compiling.result()
+        return groups
+
+    def _run(self, spec: BlockSpec, group: _Bundle) -> np.ndarray:
+        assert self._executable is not None
+        with jax.enable_x64(self._x64):  # as the caller has it, or NumPy's float64 is cut short
+            return np.asarray(self._executable(self._data, group))[:, spec.start : spec.stop]
 
 
 def _over_mesh(execution: Execution, shared_out: NamedSharding, data: Data) -> Advance:

@@ -1,32 +1,34 @@
 """`jp.evidence`: bridge sampling between a run's draws and a normal distribution."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxprob.core.arrays import AnyArray, Shape, gathered, to_device
+from jaxprob.core.arrays import Shape, to_device
 from jaxprob.core.display import listing
+from jaxprob.core.host import on_host
 from jaxprob.core.inputs import as_key
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.core.sharding import apart_from_the_current_mesh
 from jaxprob.core.strictness import lenient
 from jaxprob.diagnostics._verdicts import Judged
 from jaxprob.models.rewriting.imputation import SUFFIX, imputations
-from jaxprob.random import variates
-from jaxprob.sampling.evidence.bridge import Bridge, cross
-from jaxprob.sampling.evidence.proposal import Proposal
+from jaxprob.multimodal.rows import over_rows
+from jaxprob.multimodal.symmetry import Relabeller, log_labellings
+from jaxprob.sampling.atlas import Atlas
+from jaxprob.sampling.bridging.bridge import Bridge, cross
+from jaxprob.sampling.bridging.ratios import Ratios, find_ratios, rounding_of
 from jaxprob.sampling.run import Run
+from jaxprob.targets.precision import in_float64
 from jaxprob.targets.target import Target
-from jaxprob.tracing.mapping import map_in_blocks
-from jaxprob.tracing.staging import traced_once
+from jaxprob.tracing.staging import call_traced
 
 _FEWEST_DRAWS = 16  # in each chain
 _FEWEST_SHARED = 100
 _LARGEST_ERROR = 0.2
-_ROUNDING = 4  # in last digits of a log density, which every draw's may share
 
 
 class Evidence(Judged[None], Pytree):
@@ -52,14 +54,6 @@ class Evidence(Judged[None], Pytree):
         return self._doubts
 
 
-class _Ratios(NamedTuple):
-    """log(posterior / proposal), and the size of the log posterior."""
-
-    at_posterior: np.ndarray
-    at_proposal: np.ndarray
-    size: float
-
-
 @lenient
 @apart_from_the_current_mesh()
 def evidence(run: Run, key: Any, target: Any = None) -> Evidence:
@@ -67,7 +61,8 @@ def evidence(run: Run, key: Any, target: Any = None) -> Evidence:
 
     It is estimated by bridge sampling. The first half of each chain shapes a normal distribution on
     unconstrained space, and the second half is bridged to it, with the posterior mirrored about its
-    mean to take out its skew. The difference between two models' results is the log Bayes factor.
+    mean to take out its skew. Every mode and labelling counts.
+    The difference between two models' results is the log Bayes factor.
 
     Args:
         run: From `jp.nuts` or `jp.hmc`. More draws give a smaller error.
@@ -91,19 +86,32 @@ def evidence(run: Run, key: Any, target: Any = None) -> Evidence:
     key, (known, positions) = as_key(key), run._with_its_target(target, "evidence")
     doubts = list(_check_priors(known))
     if known.size == 0:  # every unknown is discrete, and so summed out
-        total = traced_once(_log_densities)(known, np.zeros((1, 1, 0), known.dtype))[0, 0]
-        return Evidence(total, _rounding(known, abs(total)), tuple(doubts))._announced()
+        total = call_traced(Target.log_density, known, np.zeros(0, known.dtype))
+        error = to_device(np.asarray(rounding_of(np.asarray(total))), known.dtype)
+        return Evidence(total, error, tuple(doubts))._announced()
     if run.warnings:
         doubts.append(f"The evidence needs good draws, but the run warns: {run.warnings[0]}")
-    ratios = _find_ratios(known, np.asarray(positions, float), key)
+    atlas = on_host(run._state.atlas) or Atlas(())
+    modes, shares = atlas.read(positions)
+    top = int(shares.weights.argmax())
+    with in_float64(run._plan.is_widened):
+        ratios = _find_ratios(
+            run._as_sampled(known), _draws_in(top, modes, positions), key, atlas, top
+        )
     bridge = cross(ratios.at_posterior, ratios.at_proposal)
-    error = np.hypot(bridge.error, _rounding(known, ratios.size))
-    estimate, error = (to_device(np.asarray(x), known.dtype) for x in (bridge.estimate, error))
+    # The bridge has measured one labelling of the heaviest mode.
+    estimate = bridge.estimate - np.log(shares.weights[top]) + log_labellings(atlas.labellings)
+    spread = np.linalg.norm(
+        [bridge.error, ratios.rounding, shares.errors[top] / shares.weights[top]]
+    )
+    estimate, error = (to_device(np.asarray(x), known.dtype) for x in (estimate, spread))
     return Evidence(estimate, error, (*doubts, *_judge(bridge, ratios, known)))._announced()
 
 
-def _rounding(target: Target, size: AnyArray) -> AnyArray:
-    return _ROUNDING * np.finfo(target.dtype).eps * (1 + size)
+def _draws_in(mode: int, modes: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """As many of each chain as they all have."""
+    count = (modes == mode).sum(1).min()
+    return np.stack([x[own == mode][:count] for x, own in zip(positions, modes, strict=True)])
 
 
 def _check_priors(target: Target) -> Iterator[str]:
@@ -126,39 +134,30 @@ def _check_priors(target: Target) -> Iterator[str]:
             )
 
 
-def _find_ratios(target: Target, positions: np.ndarray, key: Array) -> _Ratios:
-    chains, draws, size = positions.shape
-    if draws < _FEWEST_DRAWS:
+def _find_ratios(
+    target: Target,
+    positions: np.ndarray,
+    key: Array,
+    atlas: Atlas,
+    mode: int,
+) -> Ratios:
+    if (draws := positions.shape[1]) < _FEWEST_DRAWS:
         raise ValueError(f"evidence needs {_FEWEST_DRAWS} draws in each chain, but has {draws}.")
     if not (positions[:, : draws // 4].std((0, 1)) > 0).all():
         raise ValueError("The chains have not moved, so evidence has no draws. See run.warnings.")
-    proposal = Proposal.of(positions[:, : draws - draws // 2])
-    kept = positions[:, -(draws // 2) :].reshape(-1, size)
-    evaluate = traced_once(_log_densities)
+    evaluate, relabeller = over_rows(Target.log_density, target), Relabeller.of(target)
 
-    def log_ratios(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        both = np.stack([x, 2 * proposal.centre - x]).astype(target.dtype)
-        own, mirrored = np.asarray(gathered(evaluate(target, both)), float)
-        # The sampler rejects a point whose density is not finite, so it has no mass here either.
-        logs = (np.where(np.isfinite(each), each, -np.inf) for each in (own, mirrored))
-        return np.logaddexp(*logs) - np.log(2) - proposal.log_density(x), own
+    def log_density(x: np.ndarray) -> np.ndarray:
+        return np.where(atlas.is_inside(mode, x, relabeller), evaluate(x), -np.inf)
 
-    at_posterior, densities = log_ratios(kept)
-    if not np.isfinite(at_posterior).all():
+    generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    ratios = find_ratios(log_density, positions, generator)
+    if not np.isfinite(ratios.at_posterior).mean() > 0.99:
         raise ValueError("The density is not finite at some of the draws. See run.warnings.")
-    white = np.asarray(_noise(key, (2, *kept.shape), target.dtype), float)
-    at_proposal = np.concatenate([log_ratios(proposal.colour(part))[0] for part in white])
-    return _Ratios(at_posterior.reshape(chains, -1), at_proposal, abs(np.median(densities)))
+    return ratios
 
 
-def _log_densities(target: Target, x: AnyArray) -> Array:
-    return map_in_blocks(target.log_density, x, x.shape[:2], target.draws_at_once)
-
-
-_noise = jax.jit(variates.normal, static_argnums=(1, 2))
-
-
-def _judge(bridge: Bridge, ratios: _Ratios, target: Target) -> Iterator[str]:
+def _judge(bridge: Bridge, ratios: Ratios, target: Target) -> Iterator[str]:
     is_tight = np.ptp(ratios.at_posterior) < 0.1  # then even a few draws are enough
     if not (bridge.shared >= _FEWEST_SHARED or is_tight) or not bridge.error <= _LARGEST_ERROR:
         yield (

@@ -13,10 +13,10 @@ from jaxprob.models.memory import Memory
 from jaxprob.sampling.engine.pacing import Pacer
 from jaxprob.sampling.files import archive, format
 from jaxprob.sampling.files.identity import Landmarks, find_difference
-from jaxprob.sampling.plan import Plan
+from jaxprob.sampling.plan import Plan, Remedy
 from jaxprob.sampling.state import RunState
+from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.staged import StagedTarget
-from jaxprob.targets.target import Target
 
 _LEAST_SECONDS = 1.0  # between writes
 _MOST_SHARE = 0.05  # of the time goes into writing
@@ -24,23 +24,29 @@ _DIGESTED = {"key": "another key", "init": "another init", "data": "other data"}
 
 
 class Checkpoint:
-    def __init__(self, path: Any, target: Target) -> None:
-        self._path, self._target, self._due = archive.as_path(path, "checkpoint"), target, 0.0
+    def __init__(self, path: Any, analysis: Analysis) -> None:
+        self._path, self._due = archive.as_path(path, "checkpoint"), 0.0
         archive.require_writable(self._path)
         self.saved = format.read(self._path) if self._path.exists() else None
-        self._landmarks = self.saved and self.saved.landmarks
-        self._has_failed, self._memory = False, Memory.of(target.model, target.outline())
+        self._landmarks, self._has_failed = self.saved and self.saved.landmarks, False
+        self._memory = Memory.of(analysis.target.model, analysis.outline)
+
+    def start_afresh(self) -> None:
+        """For a run that has turned to float64. Its next state replaces the file."""
+        self.saved, self._landmarks, self._due = None, None, 0.0
 
     def resume(
         self, staged: StagedTarget, plan: Plan, blank: RunState, pacer: Pacer
     ) -> tuple[Plan, RunState]:
         """The warm-up and the state in the file, if there is one. Any other run's is refused."""
         assert plan.warmup is not None
-        self._pacer = pacer
+        self._pacer, self._target = pacer, staged.target
         self._origin = plan.kernel.options | {
             "num_draws": plan.num_draws,
             "num_chains": blank.num_chains,
             "thin": plan.thin,
+            "min_ess": plan.effort.min_ess,
+            "modes": plan.effort.modes,
             "metric": plan.warmup.metric,
             "num_warmup": plan.warmup.length,
             "target_accept": float(plan.warmup.target_accept),
@@ -62,11 +68,18 @@ class Checkpoint:
         ):
             raise self._refusal(f"is of another model, or other data: {difference}")
         warmup = plan.warmup.replace(windows=saved.windows or plan.windows)
-        return plan.replace(warmup=warmup), saved.state.replace(interrupted=False)
+        asked = {name: getattr(plan.effort, name) for name in ("min_ess", "modes", "is_fixed")}
+        plan = plan.replace(warmup=warmup, effort=saved.plan.effort._replace(**asked))
+        plan = plan.replace(thin=saved.plan.thin)
+        if Remedy.SPLIT in plan.effort.remedies:
+            plan = plan.replace(kernel=plan.kernel.adaptive())
+        return plan, saved.state.replace(interrupted=False)
 
     def follow(self, plan: Plan, state: RunState) -> None:
         """For each state of a run, which every process reaches together."""
-        if state.transitions and self._landmarks is None:
+        if not state.transitions:  # it may tune again, and so change its coordinates
+            self._landmarks = None
+        elif self._landmarks is None:
             self._landmarks = Landmarks.around(state.chains, self._pacer)
         if self.is_due():
             self.write(plan, state)

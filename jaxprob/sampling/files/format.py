@@ -14,12 +14,15 @@ from jaxprob.mcmc._integrator import Info, Point
 from jaxprob.mcmc._metric import LowRank, Metric
 from jaxprob.mcmc._nuts import Nuts
 from jaxprob.models.memory import Memory
+from jaxprob.multimodal.regions import Regions
+from jaxprob.multimodal.symmetry import Labelling, Symmetry
 from jaxprob.sampling.adaptation.fisher import Scatter
 from jaxprob.sampling.adaptation.step_size import StepSizeState
+from jaxprob.sampling.atlas import Atlas, Ladder, Shares
 from jaxprob.sampling.files import archive, memory
 from jaxprob.sampling.files.archive import Arrays, Json
 from jaxprob.sampling.files.identity import Landmarks
-from jaxprob.sampling.plan import Plan
+from jaxprob.sampling.plan import Effort, Plan, Remedy
 from jaxprob.sampling.schedule import Window, WindowKind
 from jaxprob.sampling.state import ChainStates, Draws, Health, RunState
 from jaxprob.targets.adapters import by_path
@@ -48,7 +51,13 @@ _CHAINS = ChainStates(
     offset="chains.offset",
 )
 _NUTS_OPTIONS = "adaptive_steps", "rescues"
-_OPTIONAL = "coupling", "anchor", "chains.offset"
+_OPTIONAL = "coupling", "anchor", ".offset"
+_MIXTURE = "centres scales directions gains log_weights owners"
+_REGIONS = Regions(*_named("regions", _MIXTURE))
+_SHARES = Shares(*_named("shares", "weights errors"))
+_LADDER = Ladder(*_named("ladder", "powers centre scales is_rising round_trips"))._replace(
+    leg=Regions(*_named("ladder.leg", _MIXTURE))
+)
 _LANDMARKS = Landmarks("landmarks.position", "landmarks.log_density")
 _INFO = "acceptance_rate diverging energy max_energy_error n_steps tree_depth"
 _KEPT = Draws(
@@ -56,11 +65,11 @@ _KEPT = Draws(
 )
 
 
-def _evidence_names(number: int, name: str) -> GaussianSurrogate | Reference:
+def _evidence_names(number: int, name: str, group: str) -> GaussianSurrogate | Reference:
     if name == LATENT:
-        return Reference(*_named("chains.latent", "effects pulls weights anchors reaches"))
+        return Reference(*_named(f"{group}.latent", "effects pulls weights anchors reaches"))
     return GaussianSurrogate(
-        *_named(f"chains.evidence.{number}", "centre slope precision coupling anchor")
+        *_named(f"{group}.evidence.{number}", "centre slope precision coupling anchor")
     )
 
 
@@ -107,12 +116,14 @@ def encode(saved: SavedRun) -> tuple[dict[str, Json], Arrays]:
         "windows": saved.windows,
         "draws": _describe(saved.draws, leaves),
         "origin": saved.origin,
+        "effort": plan.effort._asdict(),
+        "symmetries": state.atlas and [vars(x.symmetry) for x in state.atlas.labellings],
     }
     remembered, arrays = memory.encode(saved.memory)
     manifest |= remembered
-    arrays |= _arrays_of(_CHAINS, state.chains) | _arrays_of(_LANDMARKS, saved.landmarks)
-    for number, (name, own) in enumerate(evidence.items()):
-        arrays |= _arrays_of(_evidence_names(number, name), own)
+    arrays |= _arrays_of_chains("chains", state.chains) | {"num_starts": state.num_starts}
+    arrays |= _arrays_of_chains("ensemble", state.ensemble) | _arrays_of(_LADDER, state.ladder)
+    arrays |= _arrays_of(_LANDMARKS, saved.landmarks) | _arrays_of_atlas(state.atlas or Atlas(()))
     arrays |= {f"draws.{i}": x for i, x in enumerate(leaves)}
     arrays |= _arrays_of(_KEPT, state.all_draws() if state.kept else None)
     arrays |= {"key": plan.key_words, "interrupted": state.interrupted}
@@ -120,19 +131,23 @@ def encode(saved: SavedRun) -> tuple[dict[str, Json], Arrays]:
 
 
 def decode(manifest: dict[str, Json], arrays: Arrays) -> SavedRun:
-    kept, centred = _record_of(_KEPT, arrays), enumerate(manifest.get("centred", ()))
-    evidence = {name: _record_of(_evidence_names(number, name), arrays) for number, name in centred}
+    kept = _record_of(_KEPT, arrays)
     state = RunState(
-        chains=_record_of(_CHAINS, arrays)._replace(evidence=evidence or None),
+        chains=_read_chains("chains", manifest, arrays),
         unreported=arrays["unreported"],
         windows_done=manifest["stages"],
         transitions=arrays["transitions"],
         kept=() if kept is None else (kept,),
         interrupted=arrays["interrupted"],
+        num_starts=arrays.get("num_starts", np.zeros_like(arrays["transitions"])),
+        atlas=_read_atlas(manifest.get("symmetries"), arrays),
+        ensemble=_read_chains("ensemble", manifest, arrays),
+        ladder=_record_of(_LADDER, arrays),
     )
     options = dict(manifest["sampler"])
     kernel = {"nuts": Nuts, "hmc": Hmc}[options.pop("name")](options.pop("limit"), **options)
     plan = Plan(kernel, arrays["key"], manifest["generator"], manifest["thin"], state.num_draws)
+    plan = plan.replace(effort=_read_effort(manifest, state.num_chains))
     columns = ((x["name"], tuple(x["shape"]), jnp.dtype(x["dtype"])) for x in manifest["unknowns"])
     packing, draws = Packing(*zip(*columns, strict=True)), _rebuild(manifest["draws"], arrays)
     windows = tuple(
@@ -146,6 +161,60 @@ def decode(manifest: dict[str, Json], arrays: Arrays) -> SavedRun:
         landmarks=_record_of(_LANDMARKS, arrays),
         memory=memory.decode(manifest, arrays),
     )
+
+
+def _chain_names(group: str) -> ChainStates:
+    return jax.tree.map(lambda name: group + name.removeprefix("chains"), _CHAINS)
+
+
+def _arrays_of_chains(group: str, chains: ChainStates | None) -> Arrays:
+    arrays = _arrays_of(_chain_names(group), chains)
+    for number, (name, own) in enumerate(
+        chains.evidence.items() if chains and chains.evidence else ()
+    ):
+        arrays |= _arrays_of(_evidence_names(number, name, group), own)
+    return arrays
+
+
+def _read_chains(group: str, manifest: dict[str, Json], arrays: Arrays) -> PyTree:
+    chains, centred = (
+        _record_of(_chain_names(group), arrays),
+        enumerate(manifest.get("centred", ())),
+    )
+    evidence = {name: _record_of(_evidence_names(i, name, group), arrays) for i, name in centred}
+    return chains and chains._replace(evidence=evidence or None)
+
+
+def _arrays_of_atlas(atlas: Atlas) -> Arrays:
+    arrays = _arrays_of(_REGIONS, atlas.regions) | _arrays_of(_SHARES, atlas.shares)
+    for number, (_, pivot, spread) in enumerate(atlas.labellings):
+        arrays |= {f"labellings.{number}.pivot": pivot, f"labellings.{number}.spread": spread}
+    return arrays
+
+
+def _read_atlas(symmetries: Json, arrays: Arrays) -> Atlas | None:
+    if symmetries is None:
+        return None
+    labellings = tuple(
+        Labelling(
+            Symmetry(tuple(map(tuple, x["axes"])), tuple(x["mirrored"]), tuple(x["classes"])),
+            *(arrays[name] for name in _named(f"labellings.{number}", "pivot spread")),
+        )
+        for number, x in enumerate(symmetries)
+    )
+    return Atlas(labellings, _record_of(_REGIONS, arrays), _record_of(_SHARES, arrays))
+
+
+def _read_effort(manifest: dict[str, Json], num_chains: int) -> Effort:
+    if "effort" not in manifest:
+        return released_effort(num_chains)
+    effort = Effort(**manifest["effort"])
+    return effort._replace(remedies=tuple(map(Remedy, effort.remedies)))
+
+
+def released_effort(num_chains: int) -> Effort:
+    """Runs in formats 1 and 2 were judged by an ESS of 100 for each chain."""
+    return Effort(min_ess=min(100 * num_chains, 400))
 
 
 def _arrays_of(names: PyTree, record: PyTree) -> Arrays:

@@ -12,8 +12,6 @@ import numpy as np
 
 from jaxprob.core.arrays import AnyArray, gathered
 from jaxprob.mcmc._integrator import Point
-from jaxprob.mcmc._noise import Noise
-from jaxprob.sampling.engine.block import BlockSpec, History, capacity_on_host
 from jaxprob.sampling.engine.pacing import Pacer
 from jaxprob.sampling.state import ChainStates, Draws, RunState
 from jaxprob.targets.packing import Packing
@@ -116,13 +114,10 @@ def _slope_differs(chains: ChainStates, pacer: Pacer) -> bool:
 
 
 def _evaluate(chains: ChainStates, positions: np.ndarray, pacer: Pacer) -> Point:
-    count, rows, size = positions.shape
-    shape, dtype = (count, capacity_on_host(count, size)), positions.dtype
-    probes = Noise(np.zeros((*shape, size), dtype), np.zeros(shape, np.uint32))
-    probes.momentum[:, :rows] = positions
-    spec = BlockSpec(np.int32(0), np.int32(rows), np.False_, np.True_, np.asarray(0.8, dtype))
-    inputs = chains.as_input(np.ones(count, np.int32), probes)
-    return History.of(np.concatenate(list(pacer.pieces(spec, inputs)), 1)).point
+    log_density, gradient = chains.prober(pacer)(positions.reshape(-1, positions.shape[-1]))
+    return Point(
+        positions, log_density.reshape(positions.shape[:2]), gradient.reshape(positions.shape)
+    )
 
 
 def _nudged(x: np.ndarray) -> np.ndarray:

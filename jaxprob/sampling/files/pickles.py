@@ -31,5 +31,6 @@ def read(fields: dict[str, Any]) -> tuple[SavedRun, Target | None]:
     state = RunState(chains, fields["_unreported"], 0, transitions, kept, fields["_interrupted"])
     key = fields["_key_words"], fields["_generator"]
     plan = Plan(fields["_algorithm"], *key, fields["_thin"], state.num_draws)
+    plan = plan.replace(effort=format.released_effort(state.num_chains))
     target = fields["_target"] and fields["_target"]._as_target()
     return SavedRun(plan, fields["_packing"], (), state, fields["draws"]), target

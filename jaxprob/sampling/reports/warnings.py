@@ -1,6 +1,5 @@
 """What is wrong with a run, in words that name the sites and say what to try."""
 
-import statistics
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,15 +7,15 @@ import numpy as np
 from jaxprob.core.arrays import AnyArray
 from jaxprob.core.display import listing
 from jaxprob.core.pytree import Pytree, static
-from jaxprob.diagnostics._convergence import rhat_and_ess
 from jaxprob.mcmc._algorithm import Kernel
 from jaxprob.models.axis_labels import AxisLabels
 from jaxprob.results.rows import element_names
+from jaxprob.sampling.atlas import Shares
 from jaxprob.sampling.collapse import direction_of_each_site
+from jaxprob.sampling.mixing import LEAST_TRIPS_PER_ESS, Mixing
 from jaxprob.sampling.state import Health
 from jaxprob.targets.packing import Packing
 
-_LEAST_ESS_PER_CHAIN, _ENOUGH_ESS = 100, 400
 _MOST_GROUPS = 3
 _MOST_SATURATED = 0.05
 _LEAST_ENERGY_FRACTION = 0.3
@@ -33,9 +32,12 @@ class Findings(Pytree):
     packing: Packing = static()
     kernel: Kernel = static()
     legend: AxisLabels = static(default=AxisLabels())
+    min_ess: float = static(default=400)
+    shares: Shares | None = None  # of modes that were weighed
+    round_trips: np.ndarray | None = None  # of a ladder
 
 
-def find_problems(run: Findings) -> list[str]:
+def find_problems(run: Findings, mixing: Mixing | None = None) -> list[str]:
     if not run.health.started.any():
         return [
             "No starting point has a finite density and gradient, so these are not draws. Call the"
@@ -46,9 +48,14 @@ def find_problems(run: Findings) -> list[str]:
     with np.errstate(all="ignore"):
         if run.health.stopped.any():
             return [_describe_stop(run)]
-        rhat, ess = rhat_and_ess(run.positions)
-        problems = *_divergences(run), *_mixing(run, rhat, ess), *_depth(run, ess), *_energy(run)
-        return [*_interruption(run), *problems]
+        mixing = mixing or Mixing.of(run.positions)
+        problems = (
+            *_divergences(run),
+            *_mixing(run, mixing),
+            *_depth(run, mixing.ess),
+            *_energy(run),
+        )
+        return [*_interruption(run), *_modes(run), *problems]
 
 
 def _interruption(run: Findings) -> Iterator[str]:
@@ -129,39 +136,41 @@ def _divergences(run: Findings) -> Iterator[str]:
         )
 
 
-def _largest_healthy_rhat(chains: int, draws: int, size: int) -> float:
-    """1.01, or up to 1.05 where short chains or many unknowns would exceed that by chance.
+def _modes(run: Findings) -> Iterator[str]:
+    if run.shares is not None and run.shares.effective_size < run.min_ess:
+        yield (
+            f"The weights of the modes are known only to within {run.shares.errors.max():.2f},"
+            ' since a mode is far from normal. Try modes="temper".'
+        )
+    least = LEAST_TRIPS_PER_ESS * run.min_ess
+    if run.round_trips is not None and run.round_trips < least:
+        yield (
+            f"Tempering made only {run.round_trips} round trips, and should make {least:.0f}, so"
+            " modes may be missing or wrongly weighed. Try more draws, or narrower priors."
+        )
 
-    For chains that mix with autocorrelation time t, R-hat^2 - 1 is about (t F - 1) / (draws / 2),
-    with F a chi-square over its degrees of freedom. This is its 99th percentile over all the
-    unknowns for t = 3, by Wilson and Hilferty's approximation.
-    """
-    variance = 2 / (9 * (2 * chains - 1))
-    z = statistics.NormalDist().inv_cdf(1 - 0.01 / size)
-    ratio = (1 - variance + z * variance**0.5) ** 3
-    return float(np.clip((1 + (3 * ratio - 1) / (draws / 2)) ** 0.5, 1.01, 1.05))
 
-
-def _mixing(run: Findings, rhat: np.ndarray, ess: np.ndarray) -> Iterator[str]:
-    chains, draws = run.stats["lp"].shape
+def _mixing(run: Findings, mixing: Mixing) -> Iterator[str]:
+    rhat, ess, draws = mixing.rhat, mixing.ess, run.stats["lp"].shape[1]
     if np.isnan(ess).any():
         sites = _worst_sites(run, 1.0 * np.isnan(ess), 1)
         if draws < 4:
             yield f"{draws} draws are too few to judge the mixing of {sites}. Raise num_draws."
         else:
             yield f"No chain ever moved in {sites}. Try more warm-up, another init=, or float64."
-    worst = _largest_healthy_rhat(chains, draws, len(rhat))
+    worst = mixing.largest_healthy_rhat
     if (rhat > worst).any():
         yield (
             f"The chains disagree about {_worst_sites(run, rhat, worst)}: R-hat is up to"
             f" {np.nanmax(rhat):.3f}, and should be below {worst:.3g}. Try more draws and a longer"
             " warm-up. If it persists, the posterior may have several modes, or be improper."
         )
-    least = min(_LEAST_ESS_PER_CHAIN * chains, _ENOUGH_ESS)
+    least = run.min_ess
     if (ess < least).any():
         yield (
             f"The chains mix slowly in {_worst_sites(run, -ess, -least)}: the effective sample size"
-            f" is as low as {np.nanmin(ess):.0f}, and should be at least {least}. Try more draws."
+            f" is as low as {np.nanmin(ess):.0f}, and should be at least {least:.0f}."
+            " Try more draws."
         )
 
 
@@ -180,7 +189,7 @@ def _depth(run: Findings, ess: np.ndarray) -> Iterator[str]:
 
 def _energy(run: Findings) -> Iterator[str]:
     energy = run.stats["energy"].astype(float)
-    if energy.shape[1] < 4:
+    if energy.shape[1] < 4 or run.shares is not None:  # modes have energies of their own
         return
     fraction = np.mean(np.diff(energy) ** 2, 1) / energy.var(1)
     if (fraction < _LEAST_ENERGY_FRACTION).any():

@@ -1,0 +1,247 @@
+"""The search for modes: ascents from many starts, in rounds, for as long as new peaks turn up."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxprob.multimodal.ascent import Ascents, Evaluate, climb
+from jaxprob.multimodal.peaks import Peak, are_joined, measured
+from jaxprob.multimodal.symmetry import Labelling, Relabeller, log_labellings
+from jaxprob.multimodal.whitening import Whitening
+from jaxprob.special.logs import LOG_SQRT_2PI
+
+MOST_MODES = 32  # that can be weighed one by one
+_RADIUS = 1.5  # in standard deviations: points so near each other are in one mode
+_ROUNDS = 1, 1, 2, 4, 8, 16  # batches of starts in each
+_PATIENCE = 15, 50  # the least and most steps for which every ascent goes on
+_FIRST_SHARE = 0.01  # of the budget, for which the first batch's ascents all go on
+_NEGLIGIBLE = 10  # a ratio of masses, in nats, which leaves room for the error of Laplace's method
+_NEIGHBOURS = 3  # to which a new peak looks for a way without a dip
+_CLOUD = 256
+
+
+class Terrain(NamedTuple):
+    """A density, in whatever coordinates its gradient was compiled."""
+
+    evaluate: Evaluate
+    relabeller: Relabeller
+    from_prior: Callable[[int], np.ndarray]  # the batch of draws with this number
+    to_model: Callable[[np.ndarray], np.ndarray] = lambda points: points
+
+
+class Visit(NamedTuple):
+    """Some consecutive draws of a chain that has been tuned."""
+
+    positions: np.ndarray
+    log_densities: np.ndarray
+    whitening: Whitening  # its metric
+
+    def as_peak(self) -> Peak:
+        """Mass from the entropy of the typical set, which holds in a funnel too."""
+        size = self.positions.shape[1]
+        height = float(self.log_densities.mean(dtype=float)) + size / 2
+        log_mass = height + self.whitening.log_det + size * LOG_SQRT_2PI
+        return Peak(self.positions[-1].astype(float), height, self.whitening, log_mass)
+
+
+class Survey(NamedTuple):
+    peaks: list[Peak]  # those that may matter, the heaviest first, in one labelling each
+    labellings: tuple[Labelling, ...]
+    is_settled: bool  # its last round found nothing new that matters
+    holds_all_visits: bool  # there is one such peak, and every chain is at it
+    num_starts: int
+
+    @property
+    def weights(self) -> np.ndarray:
+        """By Laplace's method."""
+        masses = [peak.log_mass for peak in self.peaks]
+        return special.softmax(masses) if len(masses) > 1 else np.ones(len(masses))
+
+    def log_share(self, number: int = 0) -> float:
+        """Of all the mass, that which one labelling of this peak holds."""
+        return float(np.log(self.weights[number])) - log_labellings(self.labellings)
+
+
+def starts_per_batch(size: int) -> int:
+    return 64 if size <= 1000 else 24
+
+
+def search(
+    terrain: Terrain,
+    whitening: Whitening,
+    generator: np.random.Generator,
+    budget: float,
+    visits: Sequence[Visit] = (),
+    known: Sequence[Peak] = (),
+) -> Survey:
+    """No round begins after `budget` gradients. `whitening` suits some mode."""
+    state, batches, is_settled = _Search(terrain, whitening, generator, visits), 0, False
+    state.peaks += known
+    patience = int(np.clip(_FIRST_SHARE * budget / starts_per_batch(state.size), *_PATIENCE))
+    with np.errstate(all="ignore"):
+        for count in _ROUNDS:
+            before, novelty = len(state.peaks), state.novelty
+            for number in range(batches, batches := batches + count):
+                state.explore(number, patience if number == 0 else _PATIENCE[1])
+            # In the first round, one peak is no news.
+            is_news = any(i >= before for i in state.leaders()[before == 0 :])
+            is_settled = not is_news
+            if is_settled and state.novelty - novelty < 2 + (before == 0):
+                break
+            if state.gradients > budget or len(state.leaders()) > MOST_MODES:
+                break
+    leaders = state.leaders()
+    is_home = len(leaders) == 1 and set(state.homes) <= {leaders[0]} and not state.labellings
+    peaks = [state.peaks[i] for i in leaders]
+    is_settled &= len(peaks) <= MOST_MODES
+    return Survey(peaks[:MOST_MODES], state.labellings or (), is_settled, is_home, state.num_starts)
+
+
+class _Search:
+    """What has been found so far."""
+
+    def __init__(
+        self,
+        terrain: Terrain,
+        whitening: Whitening,
+        generator: np.random.Generator,
+        visits: Sequence[Visit],
+    ) -> None:
+        self.terrain, self.whitening, self.generator = terrain, whitening, generator
+        self.visits, self.size, self.radius = visits, len(whitening.scales), _RADIUS
+        self.peaks: list[Peak] = []
+        self.homes: list[int] = []  # the peak of each visit
+        self.labellings: tuple[Labelling, ...] | None = None  # until they are looked for
+        self.copies: dict[int, int] = {}  # from a peak to that of which it is a relabelling
+        self.novelty = self.gradients = self.num_starts = 0
+
+    def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self.gradients += len(points)
+        return self.terrain.evaluate(points)
+
+    def leaders(self) -> list[int]:
+        """The peaks that may matter, the heaviest first."""
+        if len(self.peaks) < 2:
+            return list(range(len(self.peaks)))
+        masses = np.nan_to_num([peak.log_mass for peak in self.peaks], nan=-np.inf)
+        least = masses.max() - _NEGLIGIBLE - self.size**0.5
+        return [int(i) for i in np.argsort(-masses) if masses[i] >= least and i not in self.copies]
+
+    def explore(self, number: int, patience: int) -> None:
+        """One batch of starts."""
+        known = len(self.peaks)
+        # Two starts in each chain show how far apart the peaks lie between which it moves freely.
+        visits = self.visits if number == 0 else []
+        anchors = [visit.positions[i] for visit in visits for i in (-1, 0)]
+        anchors += [self.peaks[i].position for i in self.leaders()]
+        fresh = self._starts(number, anchors)
+        ends = climb(self.evaluate, np.vstack([*anchors, fresh]), self.whitening, _RADIUS, patience)
+        self.num_starts += len(fresh)
+        if visits:
+            self._settle_visits(ends)
+        (finished,) = np.nonzero(ends.joined == np.arange(len(ends.joined)))
+        for i in sorted(finished, key=lambda i: -ends.height[i]):
+            is_high = ends.height[i] > ends.height.max() - self._deepest
+            if ends.is_level[i] or (ends.has_stalled[i] and is_high):
+                self._add(ends, int(i))
+        if len(self.peaks) > max(known if number else 0, 1):
+            self._weigh()
+        self.novelty += sum(i not in self.copies for i in range(known, len(self.peaks)))
+
+    @property
+    def _deepest(self) -> float:
+        """How far below the highest a peak may lie, and still make up for it by its width."""
+        return 2 * _NEGLIGIBLE + 5 * self.size
+
+    def _starts(self, number: int, anchors: list[np.ndarray]) -> np.ndarray:
+        """From the prior, near zero, far from it, and at a known mode with some of it changed."""
+        count, random = starts_per_batch(self.size) // 8, self.generator
+        prior = self.terrain.from_prior(number)
+        prior = prior[np.isfinite(prior).all(1)]
+        near = random.standard_normal((count, self.size)).clip(-2, 2)
+        # In many dimensions, independent coordinates would never all lie to one side.
+        wide = random.standard_normal((4 * count, self.size)) + random.normal(0, 2, (4 * count, 1))
+        wide *= np.exp(random.uniform(0, 4, (4 * count, 1)))
+        if not anchors:
+            return np.vstack([near, self._screened(prior, 3 * count), self._screened(wide, count)])
+        # Where the prior is the target, most of its draws fall in the mode that is known.
+        distances = np.linalg.norm(self.whitening.whiten(prior - anchors[0]), axis=1)
+        unknown = prior[distances > (2 * self.size) ** 0.5 + 3]
+        unknown = unknown if len(unknown) else prior[:count]
+        donors = np.vstack([-anchors[0][None], near[:1], prior[: 2 * count]])
+        donors = donors[random.integers(len(donors), size=2 * count)]
+        donors[: count // 2 + 1] = -anchors[0]
+        shares = np.geomspace(1, 1 / self.size, count)[np.arange(2 * count) % count, None]
+        mixed = np.where(random.random(donors.shape) < shares, donors, anchors[0])
+        screened = self._screened(unknown, 2 * count), self._screened(wide, count // 2)
+        return np.vstack([near, *screened, mixed])
+
+    def _screened(self, points: np.ndarray, count: int) -> np.ndarray:
+        """The first so many, and as many of the rest as have the highest density."""
+        first, rest = np.split(points, [count])
+        if len(rest) <= count:
+            return points
+        heights = np.nan_to_num(self.evaluate(rest)[0], nan=-np.inf)
+        return np.vstack([first, rest[np.argsort(-heights)[:count]]])
+
+    def _settle_visits(self, ends: Ascents) -> None:
+        """Every chain gets a peak, even if its ascent runs down a funnel and never ends."""
+        last, first = ends.joined[: 2 * len(self.visits)].reshape(-1, 2).T
+        gaps = self.whitening.whiten(ends.position[last] - ends.position[first])
+        self.radius = max(_RADIUS, 2 * np.quantile(np.linalg.norm(gaps, axis=1), 0.6))
+        self.homes = [self._add(ends, i) for i in last]
+
+    def _add(self, ends: Ascents, i: int) -> int:
+        """The number of the peak at which this ascent has ended, which may be a new one."""
+        peak = Peak(ends.position[i], ends.height[i], self.whitening)
+        if self.peaks:
+            offsets = np.array([other.position for other in self.peaks]) - peak.position
+            distances = np.linalg.norm(self.whitening.whiten(offsets), axis=1)
+            nearest = np.argsort(distances)[:_NEIGHBOURS]
+            if distances[nearest[0]] < self.radius:
+                return int(nearest[0])
+            joined = nearest[are_joined(self.evaluate, peak, [self.peaks[i] for i in nearest])]
+            if len(joined):
+                if peak.height > self.peaks[joined[0]].height + 1:  # which was on the way up
+                    self.peaks[joined[0]] = peak
+                return int(joined[0])
+        self.peaks.append(peak)
+        return len(self.peaks) - 1
+
+    def _weigh(self) -> None:
+        highest = max(peak.height for peak in self.peaks)
+        (contenders,) = np.nonzero([x.height > highest - self._deepest for x in self.peaks])
+        for i in {*contenders.tolist(), *self.homes}:
+            if not np.isnan(self.peaks[i].log_mass):
+                continue
+            self.peaks[i] = measured(self.evaluate, self.peaks[i])
+            if i in self.homes:
+                typical = self.visits[self.homes.index(i)].as_peak()
+                if not self.peaks[i].log_mass > typical.log_mass - 3 - self.size**0.5:
+                    self.peaks[i] = typical
+        if len(self.leaders()) > 1:
+            self._find_copies()
+
+    def _find_copies(self) -> None:
+        relabeller, to_model, leaders = (
+            self.terrain.relabeller,
+            self.terrain.to_model,
+            self.leaders(),
+        )
+        cloud = to_model(self.peaks[leaders[0]].cloud(self.generator, _CLOUD))
+        if self.labellings is None:
+            self.labellings = relabeller.find(cloud)
+        if not self.labellings:
+            return
+        places = to_model(np.array([self.peaks[i].position for i in leaders]))
+        places = relabeller.fold(self.labellings, places)
+        places = places / relabeller.fold(self.labellings, cloud).std(0)
+        originals: list[int] = []
+        for number in np.argsort(leaders):
+            twins = [j for j in originals if abs(places[j] - places[number]).max() < 2 * _RADIUS]
+            if twins:
+                self.copies[leaders[number]] = leaders[twins[0]]
+            else:
+                originals.append(number)

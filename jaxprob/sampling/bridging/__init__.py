@@ -1,0 +1,1 @@
+"""The integral of a density, from draws of it."""
