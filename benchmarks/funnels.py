@@ -10,8 +10,8 @@ import jaxprob as jp
 
 WAYS = {
     "defaults": {},
-    "adaptive": {"reparameterize": False, "adaptive_steps": True},
-    "plain": {"reparameterize": False},
+    "adaptive": {"reparameterize": False, "adaptive_steps": True, "thin": 1},
+    "plain": {"reparameterize": False, "thin": 1},
 }
 
 

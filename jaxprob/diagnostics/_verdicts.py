@@ -13,7 +13,10 @@ Findings = TypeVar("Findings")
 
 
 class Judged(Generic[Findings]):
-    """A mixin for a result, to each of whose arrays `vmap` may have added leading axes."""
+    """A mixin for a result, to each of whose arrays `vmap` may have added leading axes.
+
+    A static field `_caveats` may hold warnings that its arrays do not show.
+    """
 
     _noun: ClassVar[str] = "result"
 
@@ -26,7 +29,7 @@ class Judged(Generic[Findings]):
             place = f"{self._noun.title()} {index[0] if len(index) == 1 else index}: "
             own = jax.tree.map(lambda x, index=index: x[index], findings)
             messages += [place + problem if index else problem for problem in self._problems(own)]
-        return messages
+        return [*messages, *vars(self).get("_caveats", ())]
 
     @property
     def _added_axes(self) -> Shape:

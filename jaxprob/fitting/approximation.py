@@ -10,6 +10,7 @@ from jaxprob.core import moved
 from jaxprob.core.arrays import PyTree, Shape
 from jaxprob.core.display import brief
 from jaxprob.core.inputs import as_key, as_shape
+from jaxprob.core.pytree import static
 from jaxprob.core.sharding import apart_from_the_current_mesh
 from jaxprob.diagnostics._verdicts import Judged
 from jaxprob.distributions.combinators.independent import Independent
@@ -38,12 +39,13 @@ class Approximation(Result, Judged[PyTree], Distribution, guarded=False):
     converged: Array
     _target: Target
     _memory: Memory
+    _caveats: tuple[str, ...] = static(default=(), kw_only=True)
 
     _is_over_arrays = False
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A released pickle has only the labels that its target holds."""
-        moved.restore(self, fields)
+        moved.restore(self, {"_caveats": ()} | fields)
         vars(self).setdefault("_memory", Memory(self._target.legend))
 
     @property

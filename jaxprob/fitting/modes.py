@@ -12,7 +12,7 @@ from jax import Array
 from jaxprob.core.arrays import is_traced
 from jaxprob.core.display import listing
 from jaxprob.core.inputs import as_count, as_key
-from jaxprob.core.pytree import Pytree
+from jaxprob.core.pytree import Pytree, static
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.diagnostics._verdicts import flagged
@@ -24,12 +24,13 @@ from jaxprob.fitting.minimizing.landscape import Landscape
 from jaxprob.fitting.minimizing.minimize import Minimum, best_of
 from jaxprob.fitting.minimizing.optimizers import check_optimizer
 from jaxprob.fitting.minimizing.verdict import Maximised, problems_of
+from jaxprob.fitting.other_modes import OtherModes
 from jaxprob.models.memory import Memory
 from jaxprob.models.prediction.fitted import Fitted
 from jaxprob.results.posterior import Posterior, Remembered, Result, if_picklable
 from jaxprob.special import triangular
 from jaxprob.targets.blame import no_start_error
-from jaxprob.targets.starts import Starts, choose
+from jaxprob.targets.starts import Starts, analyse, choose
 from jaxprob.targets.target import Sites, Target
 from jaxprob.tracing.staging import call_traced
 
@@ -55,6 +56,7 @@ class Mode(Result, Maximised, Pytree):
     _minimum: Minimum
     _memory: Memory = Memory()
     _target: Target | None = None
+    _caveats: tuple[str, ...] = static(default=(), kw_only=True)
 
     _goal = "density"
 
@@ -63,7 +65,7 @@ class Mode(Result, Maximised, Pytree):
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A released pickle has no labels and no target."""
-        vars(self).update({"_memory": Memory(), "_target": None} | fields)
+        vars(self).update({"_memory": Memory(), "_target": None, "_caveats": ()} | fields)
 
     def _fitted_to(self, target: Target) -> "Mode":
         memory = Memory.of(target.model, target.outline())
@@ -151,7 +153,7 @@ def optimize(
     optimizer: Any = None,
     max_steps: int = 5000,
 ) -> Mode:
-    """The values that maximise the target's density: the best result from several random starts.
+    """The values that maximise the target's density: the best result from a search for its modes.
 
     Discrete unknowns are summed out, and are then given their likeliest joint values at the mode.
 
@@ -216,7 +218,7 @@ class _Search(NamedTuple):
         def loss(target: Target, z: Sites) -> Array:
             return -target.total(z, jacobian)
 
-        def begin(starts: Starts, key: Array) -> tuple[dict[str, Array], Array]:
+        def begin(starts: Starts, key: Array) -> tuple[Array, Array]:
             target, unpack = starts.target, starts.target.packing.unpack
             # The first start is the best of many, one all but 0: with covariates of 1e4, any other
             # coefficient overflows. The others are left to chance, so as to find other modes.
@@ -225,10 +227,10 @@ class _Search(NamedTuple):
             scores = jax.lax.map(lambda x: -loss(target, unpack(x)), flat)
             scores = jnp.where(jnp.isfinite(scores), scores, -jnp.inf).reshape(count, -1)
             chosen = points[jnp.arange(count), choose(scores)[0].at[0].set(scores[0].argmax())]
-            return unpack(chosen), points[0]
+            return chosen, points[0]
 
-        starts = Starts.prepare(with_automatic_axes(subject), self.init, key, count)
-        target = starts.target
+        analysis, given = analyse(with_automatic_axes(subject), self.init, key, count)
+        target, starts = analysis.target, Starts(analysis.target, given)
         if conclude is _fit_gaussian:
             target.require_continuous("jp.laplace")
         if target.moving_supports and not jacobian:
@@ -236,15 +238,24 @@ class _Search(NamedTuple):
                 f"The support of {listing(target.moving_supports)} depends on a discrete unknown,"
                 " so the density is known only on unconstrained space. Pass jacobian=True."
             )
+        others = OtherModes.search(analysis, key)
         if target.size == 0:
             tried, total = np.zeros((1, 0), target.dtype), call_traced(loss, target, {})
             minimum = Minimum({}, total, settled=np.True_, runaway={}, unsettled={})
         else:
             chosen, tried = call_traced(begin, starts, key)
+            chosen = chosen if given else others.starts(chosen, by_mass=conclude is _fit_gaussian)
+            chosen = target.packing.unpack(chosen)
             minimum = best_of(Landscape(loss, target, chosen), chosen, self.optimizer, max_steps)
         if not is_traced(minimum) and not minimum.loss < np.inf:
             raise no_start_error(target, jax.device_get(tried), bool(starts.given))
-        return call_traced(conclude, target, minimum, key)._fitted_to(target)
+        result = call_traced(conclude, target, minimum, key)._fitted_to(target)
+        if others.found is None:
+            return result
+        caveats, log_share = others.account_for(target.packing.pack(minimum.params))
+        if conclude is _fit_gaussian:
+            result = result._with(log_evidence=result.log_evidence - log_share)
+        return result._with(_caveats=caveats)
 
 
 def _report_mode(target: Target, minimum: Minimum, _key: Array) -> Mode:

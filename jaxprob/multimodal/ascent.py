@@ -24,9 +24,8 @@ class Ascents(NamedTuple):
     position: np.ndarray
     height: np.ndarray
     is_level: np.ndarray  # its gradient has vanished
-    has_stalled: (
-        np.ndarray
-    )  # it gains nothing, as at a kink or it was still near the top when time ran out
+    has_stalled: np.ndarray  # it gains nothing, as at a kink or in rounding noise
+    is_cut_short: np.ndarray  # it was still climbing, near the top, when its steps ran out
     joined: np.ndarray  # the start that it has run into, or its own number
 
 
@@ -109,10 +108,12 @@ def climb(
         joined[now.number] = _higher_neighbours(points, heights, now.number, radius)
         now = _only(now, ~level & (now.idle < _PATIENCE) & (joined[now.number] == now.number))
 
-    has_stalled[now.number] = now.height > heights.max() - _CONTENDING
+    is_cut_short = np.isin(np.arange(count), now.number[now.height > heights.max() - _CONTENDING])
     while (joined != joined[joined]).any():
         joined = joined[joined]
-    return Ascents(origin + whitening.colour(points), heights, is_level, has_stalled, joined)
+    return Ascents(
+        origin + whitening.colour(points), heights, is_level, has_stalled, is_cut_short, joined
+    )
 
 
 def _only(climbers: _Climbers, kept: np.ndarray) -> _Climbers:

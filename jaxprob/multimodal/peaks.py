@@ -20,6 +20,12 @@ class Peak(NamedTuple):
     whitening: Whitening
     log_mass: float = np.nan  # until it is measured
 
+    def is_ridge(self, dtype: np.dtype) -> bool:
+        """Whether it is flat along some direction, as far as this precision can tell."""
+        scales, _, gains = self.whitening
+        eps = np.finfo(dtype).eps
+        return bool((1 + gains < 3 * eps**0.5).any() or scales.max() > 1e9 * scales.min())
+
     def cloud(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """Draws from its Gaussian approximation."""
         noise = generator.standard_normal((count, len(self.position)))

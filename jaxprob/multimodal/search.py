@@ -144,7 +144,9 @@ class _Search:
         (finished,) = np.nonzero(ends.joined == np.arange(len(ends.joined)))
         for i in sorted(finished, key=lambda i: -ends.height[i]):
             is_high = ends.height[i] > ends.height.max() - self._deepest
-            if ends.is_level[i] or (ends.has_stalled[i] and is_high):
+            # Only chains can tell whether an ascent that did not end has found a mode of its own.
+            is_doubtful = ends.is_cut_short[i] and len(self.visits) > 0
+            if ends.is_level[i] or (ends.has_stalled[i] and is_high) or is_doubtful:
                 self._add(ends, int(i))
         if len(self.peaks) > max(known if number else 0, 1):
             self._weigh()

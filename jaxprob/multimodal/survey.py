@@ -19,7 +19,6 @@ from jaxprob.targets.target import Target
 
 _SCOUTS = 8  # starts that look for a first peak, by whose curvature the others climb
 _BUDGET = 3000  # gradients for each start of a batch, in all rounds
-_WORTH_A_WARNING = 0.05  # a share of the mass
 
 
 def survey(analysis: Analysis, key: Array, evaluate: Evaluate | None = None) -> Survey:
@@ -32,12 +31,6 @@ def survey(analysis: Analysis, key: Array, evaluate: Evaluate | None = None) -> 
         whitening = _first_whitening(evaluate, from_prior(0), generator)
         terrain = Terrain(evaluate, Relabeller.of(target), from_prior)
         return search(terrain, whitening, generator, _BUDGET * starts_per_batch(target.size))
-
-
-def left_out(found: Survey, number: int) -> float:
-    """The share of the mass that a fit of this peak misses, or 0 if it is not worth a warning."""
-    share = 1 - found.weights[number] if found.peaks else 0.0
-    return float(share) if share >= _WORTH_A_WARNING else 0.0
 
 
 def _first_whitening(

@@ -55,7 +55,8 @@ def test_a_saddle_that_no_axis_shows_is_left():
     def log_density(x):  # with maxima at x[0] = x[1] = 1 or -1
         return 3 * x[0] * x[1] - (x**2).sum() / 2 - (x**4).sum() / 2
 
-    mode = jp.optimize(log_density, KEY, init=np.zeros(2))
+    with pytest.warns(UserWarning, match="2 modes.*50%"):
+        mode = jp.optimize(log_density, KEY, init=np.zeros(2))
     assert mode.converged
     assert_allclose(abs(mode.values), 1, rtol=1e-3)
 

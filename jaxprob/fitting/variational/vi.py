@@ -14,6 +14,7 @@ from jaxprob.core.progress import Bar
 from jaxprob.core.sharding import apart_from_the_current_mesh, with_automatic_axes
 from jaxprob.core.strictness import lenient
 from jaxprob.fitting.minimizing.optimizers import check_optimizer
+from jaxprob.fitting.other_modes import OtherModes
 from jaxprob.fitting.variational import by_natural_gradients, by_optax
 from jaxprob.fitting.variational.annealing import Schedule
 from jaxprob.fitting.variational.problem import Problem, Trained
@@ -73,13 +74,18 @@ def vi(
     key, is_own = as_key(key), _is_own_guide(guide, guide_params)
     check_optimizer(optimizer)
     target = with_automatic_axes(target)
+    others = None
     if is_own:
         target = Target.of(target, starts.values_of(init, key, 1), by_gradients=False)
         start = _read_params(guide_params)
     else:
-        prepared = starts.Starts.prepare(target, init, key, 1)
-        prepared.target.require_continuous("jp.vi")
-        target, start = prepared.target, _first_mean(prepared)
+        analysis, given = starts.analyse(target, init, key, 1)
+        target = analysis.target
+        target.require_continuous("jp.vi")
+        start = _first_mean(starts.Starts(target, given))
+        if batch_size is None:  # or else a gradient over all the rows is too dear
+            others = OtherModes.search(analysis, key)
+            start = start if given else others.starts(start[None], by_mass=True)[0]
     batches = Minibatches.of(target.model, subsample, batch_size)
     schedule = Schedule(batches, as_count(max_steps, "max_steps"))
     problem = Problem(target, key, schedule, as_count(num_samples, "num_samples"))
@@ -110,6 +116,9 @@ def vi(
     if not (is_own or is_traced(result) or np.isfinite(result._weights()).any()):
         # This names the site to blame, if the density is nowhere finite.
         starts.search(target, key)
+    if others is not None and others.found is not None:
+        centre = np.median(result.guide.sample(key, (64,)), 0)
+        result = result._with(_caveats=others.account_for(centre).caveats)
     return result._fitted_to(target)._announced()
 
 

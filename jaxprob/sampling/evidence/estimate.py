@@ -41,7 +41,7 @@ class Evidence(Judged[None], Pytree):
 
     log_evidence: Array
     error: Array
-    _doubts: tuple[str, ...] = static()
+    _caveats: tuple[str, ...] = static()
 
     @property
     def _added_axes(self) -> Shape:
@@ -51,7 +51,7 @@ class Evidence(Judged[None], Pytree):
         return None
 
     def _problems(self, findings: None) -> tuple[str, ...]:
-        return self._doubts
+        return ()
 
 
 @lenient
