@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import integrate, stats
 
 import jaxprob as jp
 from tests.helpers import KEY, compilations, import_nnx
@@ -101,3 +101,29 @@ def test_a_joint_as_a_site_gives_each_part_its_whole_batch():
     x = both().sample(KEY)
     assert both().event_shape == {"p.a": (3, 2), "p.b": (3, 2)}
     assert_array_equal(x["sum"], x["p.a"] + x["p.b"])
+
+
+@pytest.mark.parametrize("loc, scale", [(0, 1), (0.3, 1e-3), (-2, 0.5), (25, 2), (1, 30), (0, 1e3)])
+def test_the_entropy_of_a_squashed_normal(loc, scale):
+    def exact(loc, scale):
+        def lost(z):
+            size = abs(loc + scale * z)
+            return stats.norm.pdf(z) * 2 * (np.log(2) - size - np.log1p(np.exp(-2 * size)))
+
+        cuts = np.clip((np.array([-20, 0, 20]) - loc) / scale, -10, 10)
+        return stats.norm(loc, scale).entropy() + integrate.quad(lost, -10, 10, points=cuts)[0]
+
+    def entropy(loc, scale):
+        return jp.Transformed(jp.Normal(loc, scale), jp.bijectors.Tanh()).entropy()
+
+    value, slopes = jax.value_and_grad(entropy, (0, 1))(float(loc), float(scale))
+    step = 1e-3 * scale
+    by_loc = (exact(loc + step, scale) - exact(loc - step, scale)) / (2 * step)
+    by_scale = (exact(loc, scale + step) - exact(loc, scale - step)) / (2 * step)
+    np.testing.assert_allclose([value, *slopes], [exact(loc, scale), by_loc, by_scale], 1e-4, 1e-4)
+
+    onto_a_box = jp.bijectors.Chain(
+        [jp.bijectors.Tanh(), jp.bijectors.Affine(1, jnp.array([2, 3]))]
+    )
+    policy = jp.Transformed(jp.Independent(jp.Normal([loc, loc], scale), 1), onto_a_box)
+    np.testing.assert_allclose(policy.entropy(), 2 * exact(loc, scale) + np.log(6), 1e-4, 1e-4)

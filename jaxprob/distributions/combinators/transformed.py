@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob import constraints
-from jaxprob.bijectors import Bijector
+from jaxprob.bijectors import Bijector, Tanh
 from jaxprob.bijectors._composition import require_bijector
 from jaxprob.constraints._image import image
 from jaxprob.constraints._intervals import Interval, IntervalWithAtoms
@@ -18,8 +18,11 @@ from jaxprob.distributions import atoms, intervals
 from jaxprob.distributions.combinators import preimages
 from jaxprob.distributions.combinators.broadcasting import sample_batch
 from jaxprob.distributions.combinators.independent import Independent
+from jaxprob.distributions.combinators.squashing import mean_log_slope_of_tanh
+from jaxprob.distributions.continuous.normal import Normal
 from jaxprob.distributions.distribution import Distribution, require_distribution
 from jaxprob.distributions.intervals import Extremes
+from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
 from jaxprob.distributions.quadrature import Rule
 
 
@@ -116,11 +119,28 @@ class Transformed(Distribution):
         return self._affine("mode").forward(self.base.mode())
 
     def entropy(self) -> Array:
+        if (squashed := self._entropy_if_squashed()) is not None:
+            return squashed
         base, bijector = self._joint_base(), self._affine("entropy")
         if self._has_atoms:  # of which only a single point has an entropy, and no scale changes it
             return base.entropy()
         log_det = bijector.forward_and_log_det(jnp.zeros(base.event_shape, self._dtype))[1]
         return base.entropy() + self._per_event(log_det)
+
+    def _entropy_if_squashed(self) -> Array | None:
+        """Of a normal through tanh and then any affine maps, as a policy's actions are."""
+        first, *rest = getattr(self.bijector, "bijectors", ()) or [self.bijector]
+        inner = self.base.base if isinstance(self.base, Independent) else self.base
+        is_normal = isinstance(inner, Normal | MultivariateNormal)
+        if not (is_normal and isinstance(first, Tanh) and all(step._is_affine for step in rest)):
+            return None
+        base = self._joint_base()
+        lost = mean_log_slope_of_tanh(*jnp.broadcast_arrays(base.mean(), base.stddev()))
+        # At 0 the slope of tanh is 1, which leaves the affine maps' own.
+        log_det = self.bijector.forward_and_log_det(jnp.zeros(base.event_shape, self._dtype))[1]
+        return (
+            base.entropy() + sum_over_last(lost, len(base.event_shape)) + self._per_event(log_det)
+        )
 
     @property
     def _has_atoms(self) -> bool:
