@@ -53,6 +53,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/funnels.py
 	$(BIN)/python benchmarks/effects.py
+	$(BIN)/python benchmarks/terms.py coverage
 	$(BIN)/python benchmarks/discrete.py gradients
 	$(BIN)/python benchmarks/discrete.py scaling
 	$(BIN)/python benchmarks/discrete.py race

@@ -1,4 +1,4 @@
-from . import bijectors, constraints, debug, diagnostics, mcmc, safe
+from . import bijectors, constraints, debug, diagnostics, mcmc, safe, terms
 from .core.parameters import parameter
 from .distributions.combinators.censored import Censored
 from .distributions.combinators.folded import Folded
@@ -90,13 +90,15 @@ from .fitting.likelihood.parameters import from_unconstrained, to_unconstrained
 from .fitting.modes import Mode, laplace, optimize
 from .fitting.variational.vi import vi
 from .models.condition import condition
-from .models.data.groups import groups
+from .models.data.groups import Groups, groups, holds_labels
 from .models.do import do
 from .models.model import Model, model
 from .models.observations import between, censored, impute, missing
 from .models.predict import predict, prior_predictive
 from .models.scores import log_likelihood
 from .models.site import Site
+from .sampling.cross_validation.loo import loo
+from .sampling.cross_validation.result import CrossValidation
 from .sampling.evidence.estimate import evidence
 from .sampling.run import Run, load
 from .sampling.samplers import hmc, nuts
@@ -118,6 +120,7 @@ __all__ = [
     "Censored",
     "Chi2",
     "ContinuousBernoulli",
+    "CrossValidation",
     "Delta",
     "Dirichlet",
     "DirichletMultinomial",
@@ -136,6 +139,7 @@ __all__ = [
     "GeneralizedPareto",
     "Geometric",
     "Gompertz",
+    "Groups",
     "Gumbel",
     "HalfCauchy",
     "HalfNormal",
@@ -204,12 +208,14 @@ __all__ = [
     "from_unconstrained",
     "groups",
     "hmc",
+    "holds_labels",
     "impute",
     "kl_divergence",
     "laplace",
     "load",
     "log_likelihood",
     "log_prob",
+    "loo",
     "mcmc",
     "missing",
     "model",
@@ -222,6 +228,7 @@ __all__ = [
     "prior_predictive",
     "safe",
     "sample",
+    "terms",
     "to_unconstrained",
     "vi",
 ]

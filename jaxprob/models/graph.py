@@ -9,6 +9,7 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jaxprob.core.arrays import is_traced
 from jaxprob.models.flow import Source
 from jaxprob.models.outline import Outline, unknown_named_by
+from jaxprob.models.requirements import required_by
 from jaxprob.tracing.graph import Graph, Node
 from jaxprob.tracing.jaxprs import equations_in
 
@@ -23,6 +24,7 @@ class ModelGraph(Graph):
         self.uses: dict[
             str, list[Node]
         ] = {}  # by site: its distribution's parameters, or its value
+        self.required: list[Node] = []  # the conditions of `site.require`
         super().__init__(code, (), ())
 
     @classmethod
@@ -47,6 +49,8 @@ class ModelGraph(Graph):
 
     def _add(self, equation: JaxprEqn, inputs: list[Node], origin: JaxprEqn) -> list[Node]:
         outputs = super()._add(equation, inputs, origin)
+        if required_by(equation) is not None:
+            self.required += outputs
         marks = filter(None, map(unknown_named_by, equations_in([equation])))
         if unknowns := frozenset(Source("unknown", site) for site in marks):
             is_mark = unknown_named_by(equation) is not None  # or else a scan with sites inside

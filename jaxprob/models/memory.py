@@ -19,6 +19,7 @@ from jaxprob.models.observations import Imputed, Observation
 from jaxprob.models.outline import Outline
 from jaxprob.models.precomputed import evaluate
 from jaxprob.models.provenance import Provenance
+from jaxprob.models.requirements import limits_in
 from jaxprob.models.rewriting.intervention import Intervention
 from jaxprob.models.rows import origins_of, row_axes, sites_by_row
 from jaxprob.models.statistics import Statistics
@@ -36,6 +37,7 @@ class Layout(NamedTuple):
     sites_by_row: Pairs[int] = ()  # the axis along which an unknown has an element for each
     digests: Pairs[str] = ()  # of arguments with rows, if it matters whether later ones are those
     interventions: Pairs[bool] = ()  # the sites that `jp.do` had set
+    limits: Pairs[tuple[float, str]] = ()  # of the records of `site.warn_above`, with its message
 
 
 class Memory(Pytree):
@@ -60,7 +62,7 @@ class Memory(Pytree):
         rows = row_axes(provenance, outline, model.arguments)
         found = Statistics(provenance, origins_of(rows))
         used = graph.used_by(outline.of_kind("unknown", "observed", "factor"))
-        statistics = _values_of(found.feeding(used), graph, model)
+        statistics = _values_of(found.feeding([*used, *graph.required]), graph, model)
         by_row = sites_by_row(provenance, outline, origins_of(rows), dict(labels.coords))
         by_row = by_row if model.observed else {}
         # A row's own class is summed out, and one that all rows share is kept, whatever the data.
@@ -82,6 +84,7 @@ class Memory(Pytree):
             interventions=tuple(
                 (n, True) for n, x in model._rules.items() if isinstance(x, Intervention)
             ),
+            limits=tuple((x.record, (x.most, x.message)) for x in limits_in(outline.code.jaxpr)),
         )
         memory = cls(labels._replace(categories=tuple(categories)), layout, statistics or None)
         is_needed = (
@@ -94,9 +97,13 @@ class Memory(Pytree):
 
     def attached_to(self, values: PyTree) -> PyTree:
         """A fit's values as `Draws`. With nothing to remember, they stay as they are."""
-        layout = self.layout._replace(sites_by_row=())  # which alone changes no answer
+        layout = self.layout._replace(sites_by_row=(), limits=())  # which alone change no answer
         is_needed = any([self.labels.coords, self.labels.categories, *layout, self.observed])
         return Draws(values, self) if is_needed and isinstance(values, dict) else values
+
+    def for_its_own_data(self) -> "Memory":
+        """Whose codes need no matching, and after `jit` would not allow it."""
+        return self._with(labels=self.labels._replace(categories=()))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Memory) and self._contents() == other._contents()

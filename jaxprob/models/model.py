@@ -26,12 +26,12 @@ from jaxprob.distributions.edges import find_outside, move_inside
 from jaxprob.models import narrowing, precomputed
 from jaxprob.models.batching import map_over_values
 from jaxprob.models.checks import groupings
-from jaxprob.models.checks.data import check_data, check_outcomes
+from jaxprob.models.checks.data import check_data, check_outcomes, check_requirements
 from jaxprob.models.data.arguments import Arguments
 from jaxprob.models.discovery import read_arguments
 from jaxprob.models.flow import Flow, Source
-from jaxprob.models.graph import ModelGraph, arguments_of
-from jaxprob.models.observations import Missing, Observation
+from jaxprob.models.graph import ModelGraph
+from jaxprob.models.observations import LeftOut, Missing, Observation
 from jaxprob.models.outline import Outline, SiteInfo
 from jaxprob.models.protocol import Chooser, Given, Incomplete, Request, Rule
 from jaxprob.models.provenance import Provenance
@@ -249,7 +249,7 @@ class Model(Tabular, Distribution, guarded=False):
         if values := narrowing.in_64_bits(graph, wide, self._constants_in_64_bits):
             model = self._with(_precomputed=values)
             graph = model._graph(model._outline())
-        narrowing.warn_of_lost_digits(wide, set().union(*map(arguments_of, graph.outputs)))
+        narrowing.warn_of_lost_digits(wide, graph)
         return model
 
     def _check_data(self, outline: Outline, categories: Mapping[str, int] = {}) -> Flow:
@@ -259,6 +259,7 @@ class Model(Tabular, Distribution, guarded=False):
             return {name: np.isnan(np.asarray(x)) for name, x in gathered(missing).items()}
 
         flow = self._flow(outline)
+        check_requirements(flow)
         check_data(flow, left_out, categories)
         check_outcomes(outline, flow, self._sources())
         if groupings.may_be_misused(self.arguments):
@@ -318,7 +319,8 @@ class Model(Tabular, Distribution, guarded=False):
 
     @property
     def _excludes_unused(self) -> bool:
-        has_gaps = any(isinstance(data, Missing) for data in self.observed.values())
+        own = (data.data if isinstance(data, LeftOut) else data for data in self.observed.values())
+        has_gaps = any(isinstance(data, Missing) for data in own)
         return has_gaps or self.function.excludes_unused
 
     def _differentiable(self, score: Callable[[], T]) -> T:

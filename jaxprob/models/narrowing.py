@@ -4,7 +4,7 @@ Seconds since 1970 differ only in digits that float32 lacks, and a squared incom
 int32.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -17,6 +17,7 @@ from jaxprob.models.data.arguments import Arguments
 from jaxprob.models.data.digits import has_an_offset, loses_digits, rounding_message
 from jaxprob.models.graph import ModelGraph, arguments_of, is_data
 from jaxprob.models.precomputed import recipes_in
+from jaxprob.models.provenance import Origin, Provenance
 from jaxprob.tracing import numpy_rules
 from jaxprob.tracing.graph import Node, Step
 from jaxprob.tracing.jaxprs import bind
@@ -34,7 +35,7 @@ _GROWING = (
     "square",
 )
 _CANCELLING = "add", "cos", "eq", "floor", "ge", "gt", "le", "lt", "rem", "round", "sin", "sub"
-_NEGLIGIBLE = 1e-5  # of a value's largest element
+_NEGLIGIBLE = 1e-5  # of the largest element of a column
 
 
 def at_risk(arguments: Arguments, with_any_offset: bool = False) -> dict[str, np.ndarray]:
@@ -58,7 +59,7 @@ def in_64_bits(
     fixed: Mapping[Node, np.ndarray] = {},
 ) -> dict[str, Array]:
     """By recipe, the values of the data alone that would otherwise be wrong, narrowed at last."""
-    recipes, outputs = recipes_in(graph), set(graph.outputs)
+    recipes, outputs = recipes_in(graph), {*graph.outputs, *graph.required}
     nodes = [
         _before_reshaping(node)
         for node in filter(is_data, recipes)
@@ -75,19 +76,18 @@ def in_64_bits(
         strict=True,
     ):
         with np.errstate(all="ignore"):
-            rounded, size = (
-                right.astype(own.dtype),
-                np.abs(right * 1.0).max(where=np.isfinite(right), initial=0),
-            )
-        fits = own.dtype.kind == "f" or np.array_equal(rounded, right)
-        if fits and not np.allclose(own, rounded, 0, _NEGLIGIBLE * size, equal_nan=True):
+            rounded, sizes = right.astype(own.dtype), np.atleast_1d(np.abs(right * 1.0))
+            tolerance = _NEGLIGIBLE * sizes.max(0, where=np.isfinite(sizes), initial=0)
+            is_right = np.isclose(own, rounded, 0, tolerance, equal_nan=True).all()
+        if not is_right and (own.dtype.kind == "f" or np.array_equal(rounded, right)):
             found[recipes[node]] = to_device(rounded)
     return found
 
 
-def warn_of_lost_digits(wide: Mapping[str, np.ndarray], read: Collection[str]) -> None:
-    """`read` names the arguments that reach a site or a record in 32 bits."""
-    for name in read:
+def warn_of_lost_digits(wide: Mapping[str, np.ndarray], graph: ModelGraph) -> None:
+    """Of each argument whose elements reach a site or a record in 32 bits."""
+    along = frozenset[Origin]().union(*map(Provenance(graph).along, graph.outputs))
+    for name in sorted({x.source.name for x in along if x.source.kind == "argument"}):
         if name in wide and wide[name].dtype.kind == "f" and loses_digits(wide[name]):
             warn(rounding_message(f"The argument {name!r}"))
 

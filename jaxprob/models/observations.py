@@ -172,6 +172,27 @@ class ImputedWithin(Imputed):
         return super().take(places, axis)._with(censored=self.censored.take(places, axis))
 
 
+class LeftOut(Observation):
+    """Data of which some is not scored, though the site still returns all of it."""
+
+    data: Observation
+    is_kept: Array
+
+    @classmethod
+    def of(cls, data: Observation, is_kept: Any) -> "LeftOut":
+        return cls(data.values, data, to_device(is_kept))
+
+    @lenient
+    def log_prob(self, d: Distribution, value: Array) -> Array:
+        if self.data.bounds is not None:
+            return jnp.where(self.is_kept, self.data.log_prob(d, value), 0)
+        return d.marginal_log_prob(value, self.is_kept & (self.values == self.values))
+
+    @property
+    def exact_values(self) -> Any:
+        return self.data.exact_values
+
+
 def missing(y: Any) -> Missing:
     """An observation whose NaN entries are left out of the likelihood, or integrated out of it.
 

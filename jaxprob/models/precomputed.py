@@ -33,7 +33,7 @@ def run_with(
     """`values` are by recipe: see `recipes_in`."""
     graph, rebuild = graph_of(run, choose, sources)
     fixed = {node: values[recipe] for node, recipe in recipes_in(graph).items() if recipe in values}
-    return rebuild(evaluate(graph, graph.outputs, fixed))
+    return rebuild(evaluate(graph, [*graph.outputs, *graph.required], fixed)[: len(graph.outputs)])
 
 
 def graph_of(
@@ -61,6 +61,10 @@ def evaluate(
     graph: ModelGraph, nodes: list[Node], fixed: Mapping[Node, AnyArray] = {}
 ) -> list[Array]:
     """In JAX, with some nodes set. One that new groups have made longer is set in part."""
+    # A condition keeps its mark, so that it is checked with the value that it is given.
+    fixed = {
+        x.maker.inputs[0] if x.maker and x in graph.required else x: v for x, v in fixed.items()
+    }
     whole = {x: value for x, value in fixed.items() if np.shape(value) == x.shape}
     values = graph.leaves | {x: jnp.asarray(value, x.aval.dtype) for x, value in whole.items()}
     for step in graph.needed_for(nodes, whole, effects=True):

@@ -130,7 +130,7 @@ def _exactly(unfitted: Unfitted, fitted: Fitted) -> dict[str, Array]:
     model, outline, classes = unfitted.match.model, unfitted.match.outline, unfitted.known_classes
     blank = {name: np.zeros(x.shape, x.dtype) for name, x in outline.of_kind("unknown").items()}
     fixed = _with_classes(model, classes, blank)
-    summation = _summation_for_rows(fixed, fixed._outline() if classes else outline, fitted.draws)
+    summation = summation_for_rows(fixed, fixed._outline() if classes else outline, fitted.draws)
     left_out = [*(summation.sites if summation else ()), *unfitted.sites]
     given, shape = read_unknowns(unfitted.match, fitted, left_out)
 
@@ -138,7 +138,7 @@ def _exactly(unfitted: Unfitted, fitted: Fitted) -> dict[str, Array]:
         def score_one(values: dict[str, Array]) -> Scores:
             if summation is not None:
                 rest = {name: x for name, x in values.items() if name not in classes}
-                scoring = Scoring(_terms, _with_classes(model, classes, values), rest)
+                scoring = Scoring(terms_of, _with_classes(model, classes, values), rest)
                 return summation.given_the_rest(scoring, [*model.observed])
             values = {name: jnp.asarray(blank[name]) for name in unfitted.sites} | values
             trace = model._run_at(values)
@@ -194,7 +194,7 @@ def _by_simulation(match: Match, plan: Plan) -> dict[str, Array]:
     )
 
 
-def _summation_for_rows(
+def summation_for_rows(
     model: Model, outline: Outline, known: Collection[str]
 ) -> Enumeration | None:
     """Over the discrete unknowns that are not taken from their draws, if there are any."""
@@ -204,7 +204,9 @@ def _summation_for_rows(
         return None
     point = {n: np.zeros(x.shape, x.dtype) for n, x in unknowns.items() if n not in discrete}
     try:
-        summation = Enumeration.of(Scoring(_terms, model, point), outline).apart_from_shared(known)
+        summation = Enumeration.of(Scoring(terms_of, model, point), outline).apart_from_shared(
+            known
+        )
     except ValueError:
         if all(name in known for name in discrete):  # from some other sampler
             return None
@@ -212,7 +214,7 @@ def _summation_for_rows(
     return summation if summation.sites else None
 
 
-def _terms(
+def terms_of(
     model: Model, point: Mapping[str, Array], summed: Mapping[str, Array]
 ) -> dict[str, Array]:
     """The joint density, with each observed site's data apart from what fills its gaps."""

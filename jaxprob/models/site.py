@@ -16,6 +16,7 @@ from jaxprob.distributions.distribution import Distribution, require_distributio
 from jaxprob.models.axes import read_dims, read_shape
 from jaxprob.models.data.arguments import is_number_list
 from jaxprob.models.protocol import Chooser, Given, Request, Rule
+from jaxprob.models.requirements import Limit, marked_as_required, marked_with
 from jaxprob.models.scanning import Stacker, scan_length
 from jaxprob.models.trace import Entry, Factor, Record, Variable
 from jaxprob.models.tree_sites import declare_each, is_tree
@@ -79,6 +80,32 @@ class Site:
         """Add the sum of `log_weight` to the log density."""
         name = self._claim(name)
         self._trace[name] = Factor(as_float(log_weight, f"The factor {name!r}"))
+
+    def require(self, condition: Any, message: str) -> None:
+        """Raise `ValueError(message)` unless every element of a condition on the data is true.
+
+        It is checked with the rest of the data, so not if that is traced. For new rows, a statistic
+        in it is the fit's, and `x <= x.max()` refuses to extrapolate.
+
+        >>> @jp.model
+        ... def growth(site, dose):
+        ...     site.require(dose > 0, "A dose must be positive.")
+        >>> growth([1.0, 0.0]).sample(jax.random.key(0))
+        Traceback (most recent call last):
+        ValueError: A dose must be positive. This is about the data from 'dose' at index 1.
+        """
+        marked_as_required(jnp.asarray(condition, bool), message)
+
+    def warn_above(self, name: str, value: Any, most: float, message: str) -> Array:
+        """Record a number, and have a fit warn if its posterior median is above `most`.
+
+        The warning is `message.format(enough)`, for a number that is safely above most of its
+        draws.
+        """
+        limit = Limit(self._prefix + name, float(most), message)
+        return self.record(
+            name, marked_with(limit, as_float(value, f"The recorded value {name!r}"))
+        )
 
     def scope(self, name: str) -> "Site":
         """A `site` for a sub-model, whose names all start with `name` and a dot."""

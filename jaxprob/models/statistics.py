@@ -82,7 +82,7 @@ class Statistics:
     def _final_ones(self) -> list[Node]:
         graph = self._provenance.graph
         final: dict[Node, None] = {}
-        outputs = set(graph.outputs)
+        outputs = {*graph.outputs, *graph.required}
         for node, manners in self._manners.items():
             users = [x for x in graph.users(node) if x.outputs[0] not in self._manners]
             # The first value of a series belongs to that series, and not to the fit.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxprob.core.arrays import AnyArray, PyTree
+from jaxprob.core.arrays import AnyArray, PyTree, gathered
 from jaxprob.core.labels import Labels
 from jaxprob.core.strictness import lenient
 from jaxprob.models.memory import Memory
@@ -15,6 +15,8 @@ from jaxprob.models.prediction.fitted import Fitted
 from jaxprob.results import arviz
 from jaxprob.results.summary import Summary, chosen_sites
 from jaxprob.targets.target import Target
+
+_HEADROOM = 1.25  # a fit that a limit held back understates what it needs
 
 
 class Posterior(NamedTuple):
@@ -30,8 +32,7 @@ class Posterior(NamedTuple):
         return Summary.of(chosen_sites(self.draws, sites), self.angles, legend=self.memory.labels)
 
     def to_arviz(self, extras: arviz.Extras) -> Any:
-        # The target's data is the fit's own, so its codes need no matching, and may not allow it.
-        memory = self.memory._with(labels=self.memory.labels._replace(categories=()))
+        memory = self.memory.for_its_own_data()
         return arviz.convert(self.draws, self.stats, self.target, memory, extras)
 
     def as_fitted(self) -> Fitted:
@@ -83,6 +84,16 @@ class Result:
     def dims(self) -> dict[str, tuple[str | None, ...]]:
         """For each site that names any of its axes, those names. They follow (chain, draw)."""
         return dict(vars(self)["_memory"].labels.dims)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is wrong with this result and what to try, in words. It is empty if nothing is."""
+        found, limits = super().warnings, vars(self)["_memory"].layout.limits  # type: ignore[misc]
+        draws = self._posterior().draws if limits and not self._added_axes else {}  # type: ignore[attr-defined]
+        for name, (most, message) in limits:
+            if name in draws and np.median(values := np.asarray(gathered(draws[name]))) > most:
+                found.append(message.format(_HEADROOM * np.quantile(values, 0.9)))
+        return list(found)
 
     def summary(self, *sites: str) -> Summary:
         """A table with a row for each scalar: moments, quantiles and diagnostics.

@@ -8,8 +8,9 @@ from jaxprob.constraints._discrete import IntegerInterval, WholeBetween
 from jaxprob.core.display import warn
 from jaxprob.models.checks import indices, integers
 from jaxprob.models.checks.data_faults import DataFault
-from jaxprob.models.flow import Flow, Source, Step, sites_among, sources_of
+from jaxprob.models.flow import Flow, Source, Step, origin_of, sites_among, sources_of
 from jaxprob.models.outline import Outline, SiteInfo
+from jaxprob.models.requirements import required_by
 
 Check = Callable[[Step], Iterator[DataFault]]
 
@@ -21,6 +22,19 @@ _CHECKS: dict[str, tuple[Check, ...]] = {
     **dict.fromkeys(["scatter-add", "scatter-min", "scatter-max"], (indices.dropped_rows,)),
     "convert_element_type": (integers.overflow, integers.rounding),
 }
+
+
+def check_requirements(flow: Flow) -> None:
+    """Those of `site.require`, in the order in which the model states them."""
+    for step in flow.steps:
+        if (message := required_by(step.equation)) is None or step.inputs[0].compute is None:
+            continue
+        if not (holds := step.inputs[0].numbers()).all():
+            where = np.flatnonzero(~holds.ravel())
+            place = f" at index {where[0]}" + f" and {len(where) - 1} more" * (len(where) > 1)
+            origin = origin_of(step.inputs[0])
+            found = f" This is about the data{origin}{place * (holds.size > 1)}."
+            raise ValueError(message + found * bool(origin or holds.size > 1))
 
 
 def check_outcomes(outline: Outline, flow: Flow, sources: Mapping[int, Source]) -> None:

@@ -18,7 +18,10 @@ from jaxprob.models.data.tags import Tags
 
 
 class _Caution(str):
-    """In a released pickle, a fault that leaves a column readable."""
+    """What is said of a column that can be read all the same."""
+
+
+_CATEGORICAL = _Caution("It is read as its codes.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +33,13 @@ class By:
 
     def __str__(self) -> str:
         return ":".join(map(str, self.columns))
+
+
+@dataclasses.dataclass(frozen=True)
+class Coded:
+    """The key under which a dict of columns notes that one of them is categorical."""
+
+    column: Hashable
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,13 +89,18 @@ class Frame:
             except (TypeError, ValueError):
                 faults[key] = _not_numbers(what, column)
             else:
-                faults[key], tags[key] = None, Tags.of(column, arrays[key])
+                tags[key] = Tags.of(column, arrays[key])
+                faults[key] = None if tags[key].categories is None else _CATEGORICAL
         if not arrays:  # so that it still knows its length
             faults[By(())], arrays[By(())] = None, to_device(np.zeros((len(frame), 0), bool))
         return cls(faults, arrays, tags)
 
     def _grouped(self, by: By) -> PyTree:
         return self._arrays.get(by)
+
+    def _holds_labels(self, column: Hashable) -> bool:
+        fault = self._faults.get(column)
+        return fault == _CATEGORICAL or (fault is not None and not isinstance(fault, _Caution))
 
     def _with_grouping(self, by: By, groups: PyTree) -> "Frame":
         return Frame(self._faults | {by: None}, self._arrays | {by: groups}, self._tags)
@@ -152,7 +167,7 @@ class Columns(dict[Hashable, Any]):
     def __init__(
         self,
         columns: Mapping[Hashable, Any],
-        groupings: Mapping[By, PyTree] = {},
+        groupings: Mapping[By | Coded, PyTree] = {},
         tags: Mapping[Hashable, Tags] = {},
     ) -> None:
         super().__init__(columns)
@@ -172,7 +187,7 @@ class Columns(dict[Hashable, Any]):
                     read[key] = Unreadable(_not_numbers(what, column))
             else:
                 tags[key] = Tags.of(column, read[key])
-        return cls(read, {}, tags)
+        return cls(read, {Coded(key): None for key in tags if tags[key].categories}, tags)
 
     def __getitem__(self, key: Hashable) -> Any:
         if isinstance(column := super().__getitem__(tidy(key)), Unreadable):
@@ -181,6 +196,9 @@ class Columns(dict[Hashable, Any]):
 
     def _grouped(self, by: By) -> PyTree:
         return self.groupings.get(by)
+
+    def _holds_labels(self, column: Hashable) -> bool:
+        return isinstance(self.get(column), Unreadable) or Coded(column) in self.groupings
 
     def _with_grouping(self, by: By, groups: PyTree) -> "Columns":
         return Columns(self, {**self.groupings, by: groups}, self._tags)
@@ -192,7 +210,7 @@ class Columns(dict[Hashable, Any]):
     @classmethod
     def tree_unflatten(cls, keys: Any, children: Any) -> "Columns":
         parts = dict(zip(keys, children, strict=True))
-        groupings = {key: parts.pop(key) for key in keys if isinstance(key, By)}
+        groupings = {key: parts.pop(key) for key in keys if isinstance(key, By | Coded)}
         return cls(parts, groupings)
 
 

@@ -14,7 +14,7 @@ from jaxprob.core.arrays import to_device
 from jaxprob.core.columns import by_tidy_name, categorical, is_frame, tidy
 from jaxprob.core.display import listing
 from jaxprob.core.host import array_module, on_host
-from jaxprob.core.inputs import NeedsValues
+from jaxprob.core.inputs import NeedsValues, read
 from jaxprob.core.labels import Labels, Numbered
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.models.data.frame import By, Columns, Frame, Unreadable
@@ -23,6 +23,8 @@ from jaxprob.models.data.tags import Tags, index_of
 
 class Groups(Pytree):
     """What `jp.groups` returns. Its length is the number of groups.
+
+    `jp.Groups(codes, labels, name)` labels an axis of a sub-model's own, in `dims=`.
 
     Attributes:
         codes: For each row, the number of its group, from 0.
@@ -76,11 +78,11 @@ def groups(frame: Any, *columns: Hashable, shared: Any = ()) -> Groups:
         raise KeyError(f"The frame has no column {lacking[0]!r} to group by. It has {list(own)}.")
     if isinstance(frame, Frame | Columns):
         return _ask_for_labels(frame, by) if (found := frame._grouped(by)) is None else found
-    read = {name: frame[own[name]] for name in by.columns + by.shared}
-    if any(map(_has_lost_its_labels, read.values())):
+    given = {name: frame[own[name]] for name in by.columns + by.shared}
+    if any(map(_has_lost_its_labels, given.values())):
         return _ask_for_labels(frame, by)
 
-    parts = {name: _number(column, name) for name, column in read.items()}
+    parts = {name: _number(column, name) for name, column in given.items()}
     if len(lengths := {len(part.codes) for part in parts.values()}) > 1:
         raise ValueError(f"The columns {list(parts)} must be equally long, not {lengths}.")
     codes, labels = labelling.combine([parts[name] for name in by.columns])
@@ -89,7 +91,29 @@ def groups(frame: Any, *columns: Hashable, shared: Any = ()) -> Groups:
         labels, before = functools.reduce(labelling.union, each), labels
         codes = labelling.places(before, labels)[codes]
     found = Groups(to_device(codes, jnp.result_type(int)), labels, str(by))
-    return found._with(_tags=_tags_of([read[name] for name in by.columns]))
+    return found._with(_tags=_tags_of([given[name] for name in by.columns]))
+
+
+def holds_labels(frame: Any, column: Hashable) -> bool:
+    """Whether a column of a frame or a dict is categorical, or holds anything but numbers.
+
+    It works inside a model and outside, so that a sub-model can choose between `groups` and
+    numbers.
+
+    >>> table = {"county": ["Lake", "Cook"], "floor": [0, 1]}
+    >>> jp.holds_labels(table, "county"), jp.holds_labels(table, "floor")
+    (True, False)
+    """
+    own, column = by_tidy_name(frame, "the frame"), tidy(column)
+    if column not in own:
+        raise KeyError(f"The frame has no column {column!r}. It has {list(own)}.")
+    if isinstance(frame, Frame | Columns):
+        return frame._holds_labels(column)
+    try:
+        read(frame[own[column]], "")
+    except TypeError:
+        return True
+    return categorical(frame[own[column]]) is not None
 
 
 def _tags_of(columns: list[Any]) -> Tags:

@@ -112,7 +112,11 @@ class Match(NamedTuple):
         }
         axes: dict[str, dict[int, Change]] = {site: {} for site in outline.sites}
         for site, info in outline.sites.items():
-            for axis, dim in [*enumerate(info.dims), *found.get(site, {}).items()]:
+            labelled = {axis.name for axis in info.axes}
+            bare = [
+                (i, name) for i, name in found.get(site, {}).items() if info.dims[i] not in labelled
+            ]
+            for axis, dim in [*enumerate(info.dims), *bare]:
                 if dim in changes and info.shape[axis] == len(changes[dim].used):
                     axes[site][axis] = changes[dim]
         for change in changes.values():

@@ -59,7 +59,7 @@ def with_statistics(model: Model, outline: Outline, memory: Memory, is_new: bool
             " fitted rows, and pass it in. To compute it afresh, pass dict(run.draws)."
         )
     known = memory.statistics or {}
-    for name, node in found.feeding(used).items():
+    for name, node in found.feeding([*used, *graph.required]).items():
         _require_remembered(name, node, known)
     values = {name: x for name, x in known.items() if name in found.by_name and x is not None}
     if not values:
