@@ -33,3 +33,14 @@ def judge(draws, reference):
                 spread = values.std() * np.sqrt(1 / ess(values) + noise)
                 errors.append(abs(values.mean() - expected) / spread)
     return float(np.min(sizes)), float(np.max(errors))
+
+
+def distance(draws, reference):
+    """The worst error of a mean, and the worst ratio of standard deviations."""
+    means, ratios = [], []
+    for name, want in reference.items():
+        site = np.asarray(draws[name.removeprefix("log ")]).reshape(CHAINS * DRAWS, -1)
+        site = np.log(site) if name.startswith("log ") else site
+        means.append(abs(site.mean(0) - want["mean"]) / want["sd"])
+        ratios.append(np.exp(abs(np.log(site.std(0) / want["sd"]))))
+    return float(np.concatenate(means).max()), float(np.concatenate(ratios).max())

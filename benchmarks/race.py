@@ -37,11 +37,15 @@ WORST_ERROR, LEAST_ESS = 5.0, 200
 LEFT_OUT_OF_RATIOS = {"diamonds"}  # the peers take minutes on it, which would flatter the mean
 
 
+def read_data(folder, name):
+    with zipfile.ZipFile(folder / "data" / f"{name}.json.zip") as archive:
+        raw = json.loads(archive.read(archive.namelist()[0]))
+    return {name: np.array(value, dtype=float) for name, value in raw.items()}
+
+
 def load(folder, name):
     posterior, moments = EVERY[name], "reference" if name in POSTERIORS else "hierarchical"
-    with zipfile.ZipFile(folder / "data" / f"{posterior.name.split('-')[0]}.json.zip") as archive:
-        raw = json.loads(archive.read(archive.namelist()[0]))
-    inputs = posterior.inputs({name: np.array(value, dtype=float) for name, value in raw.items()})
+    inputs = posterior.inputs(read_data(folder, posterior.name.split("-")[0]))
     return inputs, json.loads((folder / f"{moments}.json").read_text())[posterior.name]
 
 

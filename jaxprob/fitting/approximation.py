@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import jax
+import numpy as np
 from jax import Array
 
 from jaxprob.constraints import real
@@ -17,10 +18,14 @@ from jaxprob.distributions.combinators.independent import Independent
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.multivariate.low_rank_normal import LowRankMultivariateNormal
 from jaxprob.distributions.multivariate.multivariate_normal import MultivariateNormal
-from jaxprob.fitting.guides import Guide, guide_of
+from jaxprob.fitting.guides import Guide, SiteGuide, guide_of
+from jaxprob.fitting.in_coordinates import InCoordinates, whitening_of
 from jaxprob.models.memory import Memory
 from jaxprob.results.posterior import Posterior, Result
+from jaxprob.targets.analysis import Analysis
+from jaxprob.targets.bound import BoundDensity
 from jaxprob.targets.target import Target
+from jaxprob.targets.whitening import SkewedGaussian, Whitening
 from jaxprob.tracing.staging import call_traced
 
 _NUM_DRAWS = 4000  # with which it answers questions
@@ -31,7 +36,8 @@ class Approximation(Result, Judged[PyTree], Distribution, guarded=False):
 
     Attributes:
         guide: A Gaussian over the unconstrained unknowns, flattened in the order of their names,
-            or a flow over them, or else the fitted guide of your own.
+            or a flow over them, or either in a hierarchical model's coordinates, or else the
+            fitted guide of your own.
         converged: Whether the fit came to rest. `warnings` says what is wrong, if anything is.
     """
 
@@ -131,13 +137,29 @@ class Approximation(Result, Judged[PyTree], Distribution, guarded=False):
             return self.sample(key)
         return self.sample(key, (num_chains,))
 
+    def _whitened(self, subject: Any) -> tuple[BoundDensity, Whitening]:
+        """For `jp.potential`: its coordinates for this target, and its own map onto them."""
+        self._require_single()
+        example = self._target.unflatten(np.zeros(self._target.size, self._target.dtype))
+        analysis = Analysis.of(subject, example)
+        if isinstance(self.guide, InCoordinates):
+            return self.guide.density.on(analysis), whitening_of(self.guide.base)
+        guide, target = self.guide, self._target
+        if isinstance(self._guide, SiteGuide):
+            draws = target.naming.to_sites(self.sample(jax.random.key(0), (_NUM_DRAWS,)))
+            values = {name: draws[name] for name in target.packing.names}
+            x = jax.vmap(lambda own: target.packing.pack(target.unconstrain(own)))(values)
+            guide = SkewedGaussian.of_root(x.mean(0), x.std(0))
+        return BoundDensity.plain(target).on(analysis), whitening_of(guide)
+
     @property
     def _guide(self) -> Guide:
         return guide_of(self.guide, self._target)
 
     @property
     def _gaussian(self) -> Distribution:
-        if not isinstance(self.guide, Independent | MultivariateNormal | LowRankMultivariateNormal):
+        gaussians = Independent | MultivariateNormal | LowRankMultivariateNormal
+        if not isinstance(self.guide, gaussians | InCoordinates):
             raise NotImplementedError(
                 "Only a Gaussian guide has a loc, a scale and moments. Average draws from sample,"
                 " or read the params of a guide of your own."

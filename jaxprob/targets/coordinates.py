@@ -60,6 +60,10 @@ class Coordinates(Protocol):
     def num_integrated(self) -> int:
         """How many more elements u has, which are exactly standard normal and need no sampler."""
 
+    @property
+    def draws_at_once(self) -> int | None:
+        """A limit on how many points to vectorise over."""
+
     def packing(self, target: Target) -> Packing:
         """Of the elements of u that a sampler moves, which come first."""
 
@@ -78,6 +82,9 @@ class Coordinates(Protocol):
 
     def estimate(self, samples: PyTree, used: AnyArray, previous: Surrogates) -> Surrogates:
         """From the samples, with axes (chain, draw) in front, at which `used` is true."""
+
+    def locate(self, target: Target, surrogates: Surrogates, position: Array) -> Array:
+        """The u of the target's own vector."""
 
     def impose(self, target: Target, surrogates: Surrogates, values: Sites, u: Array) -> Array:
         """The point at which some sites have these values, and the rest are as free as in u."""

@@ -14,6 +14,7 @@ from jaxprob.core.inputs import as_count, as_names
 from jaxprob.models.data.arguments import is_within
 from jaxprob.models.model import Model
 from jaxprob.models.observations import Imputed
+from jaxprob.targets.bound import BoundDensity
 from jaxprob.targets.separability import sums_over_rows
 from jaxprob.targets.target import Sites, Target
 
@@ -83,14 +84,15 @@ class Minibatches(NamedTuple):
     def _weights(self) -> Mapping[str, float]:
         return dict.fromkeys(self.scaled, self.rows / self.size)
 
-    def log_density(self, target: Target, x: Array, first: Array) -> Array:
+    def log_density(self, density: BoundDensity, u: Array, first: Array) -> Array:
         """With the batch that starts at this row."""
-        if self.names and target.summation is not None:
+        if (target := density.target).summation is not None:
             raise ValueError(
                 f"batch_size= cannot be used with the discrete unknowns {target.summation.sites}:"
                 " the sum over them is no sum over rows. Use jp.Mixture, or fit on all the data."
             )
-        return target.replace(model=self._take(target.model, first)).log_density(x, self._weights)
+        batch, view = target.replace(model=self._take(target.model, first)), density.view(u)
+        return batch.log_density(view.position, self._weights) + view.log_det
 
     def log_joint(self, target: Target, values: Sites, first: Array) -> Array:
         return self._take(target.model, first)._log_joint(values, self._weights)

@@ -1,7 +1,7 @@
 """The public face of a `Target`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from jax import Array
 
@@ -17,19 +17,29 @@ from jaxprob.targets import starts
 from jaxprob.targets.adapters import Naming
 from jaxprob.targets.packing import Packing
 from jaxprob.targets.target import Sites, Target
+from jaxprob.targets.whitened_potential import WhitenedPotential
 
 
-def potential(target: Any) -> "Potential":
+@overload
+def potential(target: Any) -> "Potential": ...
+@overload
+def potential(target: Any, *, coordinates: Any) -> WhitenedPotential: ...
+def potential(target: Any, *, coordinates: Any = None) -> "Potential | WhitenedPotential":
     """The potential energy U(z) = -log p(f(z)) - log |det df/dz| of a model or a distribution.
 
     f maps unconstrained real arrays onto each site's support, which may depend on earlier sites.
     Discrete unknowns are summed out, and are no part of z.
+
+    With `coordinates=`, a run or an approximation of the target, the energy is over one flat vector
+    that is nearly standard normal, so that any sampler gets the geometry that the fit learned.
 
     >>> U = jp.potential({"wait": jp.Exponential(1)})
     >>> z = U.unconstrain({"wait": 1.0})
     >>> print(z["wait"], U(z), U.log_density(z))
     0.0 1.0 -1.0
     """
+    if coordinates is not None:
+        return WhitenedPotential.of(target, coordinates)
     found = Target.of(target, check_indices=False)
     return Potential(found.model, found.naming, found.packing, found.summation)
 
@@ -54,6 +64,14 @@ class Potential(Pytree):
         """The log density of z, up to the model's normalising constant."""
         return self._at(_log_density, z)
 
+    def log_prior(self, z: Any) -> Array:
+        """The unknowns' own log density at z, with the log Jacobians."""
+        return self._at(Target.log_prior, z)
+
+    def log_likelihood(self, z: Any) -> Array:
+        """That of the observed sites and the factors: `log_density(z) - log_prior(z)`."""
+        return self._at(Target.log_likelihood, z)
+
     def constrain(self, z: Any, key: Any = None) -> Any:
         """The model's own values at z, recorded ones included.
 
@@ -70,10 +88,10 @@ class Potential(Pytree):
 
     @lenient
     def unconstrain(self, values: Any) -> Any:
-        """The z at which the unknowns have these values. Recorded values are ignored."""
+        """The z at which the unknowns have these values. Recorded and observed ones are ignored."""
         target, given = self._as_target(), self._naming.to_sites(values)
         outline = target.outline() if target.moving_supports else target.continuous_outline()
-        sites = outline.pick_unknowns(given, "values", "record")
+        sites = outline.pick_unknowns(given, "values", "record", "observed")
         sites = outline.checked_values(sites, "The value")
         z = map_over_values(Target.unconstrain, target, sites, outline.shapes("unknown"))
         return self._naming.from_sites(z)

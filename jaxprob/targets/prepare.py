@@ -14,7 +14,7 @@ from jaxprob.models.outline import Outline
 from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.coordinates import LATENT, Surrogates
 from jaxprob.targets.density import Density
-from jaxprob.targets.passes.gaussian.choice import choose_coordinates
+from jaxprob.targets.passes.gaussian.choice import Latents, choose_coordinates
 from jaxprob.targets.passes.reparam.survey import survey
 from jaxprob.targets.passes.sufficient_statistics.regressions import SufficientStatistics
 
@@ -27,6 +27,7 @@ class Passes(NamedTuple):
     reparameterize: bool = True
     saved: Surrogates | None = None  # of a run that is to go on in its own coordinates
     saved_offset: float | None = None
+    latents: Latents | None = None
 
     @classmethod
     def of_a_run(cls, surrogates: Surrogates | None, offset: AnyArray) -> "Passes":
@@ -54,9 +55,9 @@ def prepare(analysis: Analysis, passes: Passes) -> Density:
 
 def _move_gaussians_together(density: Density, outline: Outline, passes: Passes) -> Density:
     """Their stand-in is learned on the host, so a run that starts in a trace does without."""
-    if not passes.gaussians or (is_inside_trace() and not passes.saved):
+    if not passes.gaussians or (is_inside_trace() and not (passes.saved or passes.latents)):
         return density
-    return density._replace(coordinates=choose_coordinates(density.target, outline))
+    return density._replace(coordinates=choose_coordinates(density.target, outline, passes.latents))
 
 
 def _use_sufficient_statistics(density: Density, outline: Outline, passes: Passes) -> Density:

@@ -33,12 +33,6 @@ class Starts(NamedTuple):
     target: Target
     given: Sites  # each for all chains, or with a leading axis of chains
 
-    @classmethod
-    def prepare(cls, subject: Any, init: Any, key: Array, count: int) -> "Starts":
-        """From a user's target and `init=`, for `count` chains."""
-        analysis, given = analyse(subject, init, key, count)
-        return cls(analysis.target, given)
-
     def from_noise(self, normals: AnyArray, coordinates: Coordinates | None = None) -> AnyArray:
         """From normal noise of shape (chain, NUM_CANDIDATES or more, size), in any coordinates."""
         points = _spread(normals[:, :NUM_CANDIDATES])

@@ -5,8 +5,8 @@ site; and `x` is z as one flat vector. Discrete unknowns are no part of z: they 
 """
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -29,9 +29,11 @@ from jaxprob.models.site import as_site_value
 from jaxprob.models.trace import (
     Factor,
     Trace,
+    Variable,
     add_terms,
     aux_of,
     distributions_of,
+    join_terms,
     kept_values,
     log_terms,
 )
@@ -252,6 +254,16 @@ class Target(Pytree):
         """Samplers and fitters reject whatever is not finite, so the terms are simply added."""
         return add_terms(self.terms(z, jacobian, weights))
 
+    def log_prior(self, z: Sites) -> Array:
+        return join_terms(self.summed(functools.partial(_score, part="prior"), z))
+
+    def log_likelihood(self, z: Sites) -> Array:
+        """Given the continuous unknowns. Discrete ones are summed out under their prior."""
+        if self.summation is None:
+            return join_terms(self.summed(functools.partial(_score, part="likelihood"), z))
+        total = join_terms(self.terms(z))
+        return jnp.where(total == -jnp.inf, -jnp.inf, total - self.log_prior(z))
+
     def log_density(self, x: Array, weights: Weights = UNWEIGHTED) -> Array:
         return self.total(self.packing.unpack(x), weights=weights).astype(x.dtype)
 
@@ -259,8 +271,10 @@ class Target(Pytree):
     def value_and_grad(self, x: Array) -> tuple[Array, Array]:
         return jax.value_and_grad(self.log_density)(x)
 
-    def log_det(self, x: Array) -> Array:
-        return add_terms(aux_of(self.run(self.packing.unpack(x))).values())
+    def log_det(self, x: Array, names: Collection[str] | None = None) -> Array:
+        """Of the values with respect to x, for these sites or else for all."""
+        terms = aux_of(self.run(self.packing.unpack(x)))
+        return add_terms([term for name, term in terms.items() if names is None or name in names])
 
     def constrain(self, z: Sites) -> PyTree:
         """The values, recorded ones included, but for those that depend on what is not fixed."""
@@ -338,9 +352,17 @@ def weighted(terms: Sites, weights: Weights) -> dict[str, Array]:
 
 
 def _score(
-    target: Target, z: Sites, jacobian: bool = True, weights: Weights = UNWEIGHTED
+    target: Target,
+    z: Sites,
+    jacobian: bool = True,
+    weights: Weights = UNWEIGHTED,
+    part: Literal["prior", "likelihood", "both"] = "both",
 ) -> dict[str, Array]:
     trace = target.shortened(target.run(z), z)
+    if part != "both":
+        is_prior = {n: isinstance(x, Variable) and not x.observed for n, x in trace.items()}
+        trace = {name: x for name, x in trace.items() if is_prior[name] == (part == "prior")}
+        z = {name: x for name, x in z.items() if name in trace}
     terms = weighted(densities(trace, z), weights)
     return terms | (named("log determinant", aux_of(trace)) if jacobian else {})
 

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
+import jax.numpy as jnp
+from jax import Array
 
-from jaxprob.core.arrays import PyTree, Shape
+from jaxprob.core.arrays import Shape
 
 X = TypeVar("X")
 Y = TypeVar("Y")
@@ -32,14 +34,19 @@ def map_in_blocks(f: Callable[[X], Y], inputs: X, shape: Shape, at_once: int | N
         for size in reversed(shape):
             f = jax.vmap(f, axis_size=size)
         return f(inputs)
-    most = min(at_once or _LARGEST_BLOCK, _LARGEST_BLOCK)
-    block = max(size for size in range(1, most + 1) if count % size == 0)
+    steps = max(-(-count // min(at_once or _LARGEST_BLOCK, _LARGEST_BLOCK)), 1)
+    block = -(-count // steps)
 
-    def reshape(tree: PyTree, ndim: int, new: Shape) -> PyTree:
-        return jax.tree.map(lambda leaf: leaf.reshape(new + leaf.shape[ndim:]), tree)
+    def in_blocks(leaf: Array) -> Array:
+        """The last one is filled up with copies of the first element."""
+        rows = leaf.reshape(count, *leaf.shape[len(shape) :])
+        if spare := steps * block - count:
+            rows = jnp.concatenate([rows, jnp.broadcast_to(rows[:1], (spare, *rows.shape[1:]))])
+        return rows.reshape(steps, block, *rows.shape[1:])
 
-    blocks = reshape(inputs, len(shape), (count // block, block))
-    _, outputs = jax.lax.scan(
-        lambda _, x: (None, map_at_once(f, x, block)), None, blocks, count // block
-    )
-    return reshape(outputs, 2, shape)
+    def joined(leaf: Array) -> Array:
+        return leaf.reshape(steps * block, *leaf.shape[2:])[:count].reshape(shape + leaf.shape[2:])
+
+    blocks = jax.tree.map(in_blocks, inputs)
+    _, outputs = jax.lax.scan(lambda _, x: (None, map_at_once(f, x, block)), None, blocks, steps)
+    return jax.tree.map(joined, outputs)

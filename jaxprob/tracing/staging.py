@@ -96,7 +96,7 @@ def call_staged(program: Program, *args: Any) -> Any:
     """Compiled, unless it is part of a trace."""
     if is_traced(program, args):
         return program(*args)
-    return jitted(_run, program.code)(program.constants, *args)
+    return jitted(_run, program.code)(program.constants, *jax.tree.leaves(args))
 
 
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
@@ -121,13 +121,13 @@ class Compiling(NamedTuple):
     output: Any  # its shapes and dtypes
 
     def __call__(self, *args: Any) -> Any:
-        return self.executable.result()(self.program.constants, *args)
+        return self.executable.result()(self.program.constants, *jax.tree.leaves(args))
 
 
 def compile_ahead(threads: Executor, f: Callable[..., Any], *args: Any) -> Compiling:
     """It is traced here, where the caller's JAX options hold."""
     program = f if isinstance(f, Program) else stage(f, *args)
-    lowered = jitted(_run, program.code).lower(program.constants, *args)
+    lowered = jitted(_run, program.code).lower(program.constants, *jax.tree.leaves(args))
     return Compiling(program, threads.submit(lowered.compile), lowered.out_info)
 
 

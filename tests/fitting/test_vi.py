@@ -45,7 +45,7 @@ def test_the_full_rank_guide_recovers_a_gaussian_and_its_evidence():
 
 def test_the_mean_field_finds_its_known_optimum_and_warns():
     with pytest.warns(UserWarning, match="Importance weights leave.*'beta'"):
-        fitted = jp.vi(posterior(), KEY)
+        fitted = jp.vi(posterior(), KEY, guide="mean_field")
     assert_allclose((fitted.loc["beta"] - MEAN) / SD, 0, atol=0.1)
     assert_allclose(fitted.scale["beta"], np.diag(PRECISION) ** -0.5, rtol=0.06)
 

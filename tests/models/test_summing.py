@@ -350,3 +350,29 @@ def test_an_effect_whose_shape_follows_a_discrete_unknown_stays_as_it_is():
         site("effect", jp.StudentT(jnp.where(z, 2.0, 30.0), site("mean", jp.Normal()), 1.0))
 
     assert survey(Target.of(robust())) is None
+
+
+def test_a_change_point_over_many_rows_is_refused_or_written_by_sums():
+    y = np.random.default_rng(0).poisson(np.repeat([3, 1], 2500))
+
+    @jp.model
+    def change_point(site, by_sums):
+        change, rate = (
+            site("change", jp.DiscreteUniform(0, 4999)),
+            site("rate", jp.Gamma(1, 1), shape=2),
+        )
+        if by_sums:
+            before, after = (jp.Poisson(own).log_prob(y) for own in rate)
+            site.factor("y", after.sum() + jnp.cumsum(before - after)[change])
+        else:
+            site.factor("y", jp.Poisson(jnp.where(np.arange(5000) <= change, *rate)).log_prob(y))
+
+    with pytest.raises(ValueError, match=r"'change' takes too long .* 25,000,000 numbers"):
+        jp.potential(change_point(False))
+    before, after = stats.poisson.logpmf(y, [[3], [1]])
+    exact = (
+        special.logsumexp(after.sum() + np.cumsum(before - after)) - np.log(5000) - 4 + np.log(3)
+    )
+    np.testing.assert_allclose(
+        jp.potential(change_point(True)).log_density({"rate": np.log([3, 1])}), exact, 1e-5
+    )

@@ -25,6 +25,7 @@ class Minimum(NamedTuple):
     unsettled: PyTree  # for each leaf: the loss falls right beside it, or it is stuck at a wall
     ridge: PyTree = None  # for each leaf: other values of it are just as good
     collapsed: AnyArray = None  # the loss rests on the last digits of the data
+    at_zero: PyTree = None  # for each leaf: it is a scale, whose best value is 0
 
     @property
     def converged(self) -> AnyArray:

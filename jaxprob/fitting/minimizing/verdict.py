@@ -45,6 +45,12 @@ def problems_of(minimum: Minimum, goal: str) -> Iterator[str]:
         )
     elif not minimum.settled:
         yield f"The optimiser ran out of steps before {every} had settled. Raise max_steps."
+    elif names := flagged(minimum.at_zero or {}):
+        yield (
+            f"The {goal} is highest where {names}, or an element of it, is 0: the effects vary no"
+            " more than their noise explains. It is reported as all but 0. jp.laplace and jp.nuts"
+            " show how large it could be."
+        )
     elif names := flagged(minimum.ridge or {}):
         yield (
             f"The {goal} has no single maximum: other values of {names} are just as good, as with"

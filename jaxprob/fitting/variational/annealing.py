@@ -15,6 +15,7 @@ from jaxprob.core.progress import Bar
 from jaxprob.targets.minibatches import Minibatches
 
 _LEVELS = 6
+_BRIEF = 600  # steps
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 40, 500
 
 
@@ -60,6 +61,11 @@ class Schedule(NamedTuple):
     max_steps: int
     shortest_window: int = _SHORTEST_WINDOW
     even: float = 1e-4  # a variance of the log weights at which the guide is the posterior
+    most_levels: int | None = None
+
+    def brief(self) -> "Schedule":
+        """For a rough fit, which is only to learn coordinates from."""
+        return self._replace(max_steps=min(self.max_steps, _BRIEF), most_levels=1)
 
     @property
     def window(self) -> int:
@@ -70,6 +76,8 @@ class Schedule(NamedTuple):
     @property
     def levels(self) -> int:
         """Minibatches need steps so small that they average over several epochs, if time allows."""
+        if self.most_levels is not None:
+            return self.most_levels
         wanted = math.ceil(math.log2(self.batches.epoch)) + 4
         return max(_LEVELS, min(wanted, int(math.log2(self.max_steps)) - 2))
 

@@ -23,10 +23,10 @@ from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, Ste
 from jaxprob.fitting.variational.natural import NaturalState, natural_step
 from jaxprob.fitting.variational.problem import Problem, Trained
 from jaxprob.random import variates
-from jaxprob.tracing.mapping import map_at_once, map_in_blocks
 from jaxprob.tracing.staging import Compiling, Program, call_traced, compile_ahead, stage
 
-_SMALL = 128  # unknowns, for which a dense frame is cheap
+SMALL = 128  # unknowns, for which a dense frame is cheap
+_DENSE = 256  # for which it is worth its cost, where effects are not Gaussian
 _FIRST, _MEAN_FIELD, _CHECK = np.arange(3, dtype=np.int32)  # the stages, each with its own noise
 
 
@@ -34,8 +34,16 @@ _FIRST, _MEAN_FIELD, _CHECK = np.arange(3, dtype=np.int32)  # the stages, each w
 DrawNoise = Callable[[Problem, AnyArray, AnyArray], AnyArray]
 
 
-def fit(problem: Problem, name: str, start: AnyArray, bar: Bar) -> Trained:
+def settler(
+    problem: Problem, start: AnyArray, bar: Bar
+) -> Callable[[Problem, NaturalState], NaturalState]:
+    """For several fits of one problem, with other numbers in it."""
     evaluator = _Evaluator.of(problem, start)
+    return lambda own, frame: _settle(evaluator, own, _FIRST, frame, bar)[0]
+
+
+def fit(problem: Problem, name: str, start: NaturalState, bar: Bar) -> Trained:
+    evaluator = _Evaluator.of(problem, start.loc)
     frame, results = _approach(evaluator, problem, name, start, bar)
     if name == "mean_field" and frame.is_dense:
         frame, result = _settle(evaluator, problem, _MEAN_FIELD, frame.as_mean_field(), bar)
@@ -53,10 +61,10 @@ def fit(problem: Problem, name: str, start: AnyArray, bar: Bar) -> Trained:
 
 
 def approach(
-    problem: Problem, name: str, start: AnyArray, bar: Bar
+    problem: Problem, name: str, start: NaturalState, bar: Bar
 ) -> tuple[NaturalState, list[AnnealResult]]:
     """A first guide, for a family that an optax optimiser is to refine."""
-    return _approach(_Evaluator.of(problem, start), problem, name, start, bar)
+    return _approach(_Evaluator.of(problem, start.loc), problem, name, start, bar)
 
 
 class _Evaluator(NamedTuple):
@@ -68,7 +76,7 @@ class _Evaluator(NamedTuple):
     def of(cls, problem: Problem, start: AnyArray) -> "_Evaluator":
         positions, row = np.zeros(_shape_of_draws(problem), start.dtype), np.uint32(0)
         program = stage(_evaluate, problem, positions, row)
-        is_quick = start.size <= _SMALL and not problem.schedule.batches.names
+        is_quick = start.size <= SMALL and not problem.schedule.batches.names
         is_eager = not (is_inside_trace() or is_traced(program, problem, start))
         if not (is_quick and is_eager and default_platform() == "cpu"):
             return cls(_noise, program)
@@ -83,7 +91,7 @@ def _to_numpy(f: Compiling) -> Callable[..., AnyArray]:
 
 
 def _shape_of_draws(problem: Problem) -> tuple[int, int]:
-    return max(problem.num_samples, 4), problem.target.packing.size
+    return max(problem.num_samples, 4), problem.packing.size
 
 
 def _noise(problem: Problem, stage: AnyArray, number: AnyArray) -> Array:
@@ -93,13 +101,14 @@ def _noise(problem: Problem, stage: AnyArray, number: AnyArray) -> Array:
 
 def _evaluate(problem: Problem, positions: Array, row: Array) -> tuple[Array, Array]:
     slope = jax.value_and_grad(problem.log_density)
-    return map_at_once(lambda x: slope(x, row), positions, len(positions))
+    return problem.over_draws(lambda x: slope(x, row), positions)
 
 
 def _approach(
-    evaluator: _Evaluator, problem: Problem, name: str, start: AnyArray, bar: Bar
+    evaluator: _Evaluator, problem: Problem, name: str, start: NaturalState, bar: Bar
 ) -> tuple[NaturalState, list[AnnealResult]]:
-    first = NaturalState.at(start, dense=name == "full_rank" or start.size <= _SMALL)
+    is_dense = name == "full_rank" or start.loc.size <= (_DENSE if name == "auto" else SMALL)
+    first = start._replace(root=host.array_module(start).diag(start.root)) if is_dense else start
     frame, result = _settle(evaluator, problem, _FIRST, first, bar)
     return frame, [result]
 
@@ -143,11 +152,11 @@ def _weigh(
 
     count = -(-problem.num_checks // _shape_of_draws(problem)[0])
     _, (positions, log_weights) = host.scan(block, None, count)
-    draws = problem.target.packing.unpack(positions.reshape(-1, frame.loc.size))
+    draws = problem.packing.unpack(positions.reshape(-1, frame.loc.size))
     return Weights(log_weights.ravel(), draws)
 
 
 def _weigh_compiled(problem: Problem, frame: NaturalState) -> Weights:
     """On all the data."""
-    log_density = problem.target.log_density
-    return _weigh(problem, frame, _noise, lambda x: map_in_blocks(log_density, x, x.shape[:1]))
+    log_density = problem.density.log_density
+    return _weigh(problem, frame, _noise, lambda x: problem.over_draws(log_density, x))

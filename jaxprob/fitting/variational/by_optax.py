@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from jaxprob.core import host
-from jaxprob.core.arrays import AnyArray, PyTree
+from jaxprob.core.arrays import PyTree
 from jaxprob.core.progress import Bar
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.fitting.estimators.elbo import as_guide, estimate_elbo
@@ -19,32 +20,36 @@ from jaxprob.fitting.minimizing.optimizers import Optimizer, first_memory, updat
 from jaxprob.fitting.variational import by_natural_gradients, flows
 from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, StepResult
 from jaxprob.fitting.variational.gaussians import GaussianGuide
+from jaxprob.fitting.variational.learned import SkewedGuide
 from jaxprob.fitting.variational.natural import FIRST_SCALE, NaturalState
 from jaxprob.fitting.variational.problem import Problem, Trained
-from jaxprob.tracing.mapping import map_at_once
 from jaxprob.tracing.staging import call_traced
 
 _START, _STEP, _CHECK = 3, 4, 5  # the stages, each with its own noise
 _LEARNING_RATE = 0.05
 
-Family = GaussianGuide | flows.FlowGuide
+Family = GaussianGuide | SkewedGuide | flows.FlowGuide
 # From a problem, any fixed extra, the parameters, a key and a row, to the ELBO and the log weights.
 Estimate = Callable[[Problem, PyTree, PyTree, Array, Array], tuple[Array, Array]]
 
 
-def fit_built_in(
+def fit_family(
     problem: Problem,
     name: str,
     rank: int | None,
-    start: AnyArray,
+    start: NaturalState,
+    shared: np.ndarray,
     optimizer: Optimizer | None,
     bar: Bar,
 ) -> Trained:
-    """Natural gradients find the posterior first, unless a Gaussian guide has an optimiser."""
-    if optimizer is None or name == "flow":
+    """Natural gradients find the posterior first, unless a Gaussian guide has an optimiser.
+
+    `shared` has the places of the unknowns that are no effects.
+    """
+    if optimizer is None or name in ("flow", "auto"):
         frame, results = by_natural_gradients.approach(problem, name, start, bar)
     else:
-        frame, results = NaturalState.at(start, dense=False, scale=1.0), []
+        frame, results = NaturalState.at(start.loc, dense=False, scale=1.0), []
 
     if name == "flow":
         problem = problem._with(schedule=flows.suited(problem.schedule))
@@ -53,6 +58,8 @@ def fit_built_in(
     def begin(problem: Problem, frame: NaturalState) -> tuple[Family, PyTree]:
         if name == "flow":
             return flows.FlowGuide.around(frame, problem.key_for(_START))
+        if name == "auto":
+            return SkewedGuide.around(frame, shared)
         family, params = GaussianGuide.around(name, frame, rank, problem.key_for(_START))
         if optimizer is not None:
             params["log_scale"] += math.log(FIRST_SCALE)
@@ -63,12 +70,14 @@ def fit_built_in(
     ) -> tuple[Array, Array]:
         z = family.build(params).sample(key, (problem.num_samples,))
         own = family.build(jax.lax.stop_gradient(params)).log_prob(z)
-        log_weights = map_at_once(lambda x: problem.log_density(x, row), z, len(z)) - own
+        log_weights = problem.over_draws(lambda x: problem.log_density(x, row), z) - own
         return log_weights.mean(), log_weights
 
-    def finish(problem: Problem, family: Family, params: PyTree) -> tuple[Distribution, Weights]:
+    def finish(problem: Problem, family: Family, params: PyTree) -> tuple[PyTree, Weights]:
         guide = family.build(params)
-        return guide, _weigh(problem, guide)
+        u, own = guide.sample_and_log_prob(problem.key_for(_CHECK), (problem.num_checks,))
+        log_densities = problem.over_draws(problem.density.log_density, u)
+        return guide, Weights(log_densities - own, problem.packing.unpack(u))
 
     family, params = call_traced(begin, problem, frame)
     result = _ascend(problem, estimate, family, params, optimizer, bar)

@@ -1,7 +1,7 @@
 """What `jp.vi` has been asked to do, and what each way of doing it returns."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 from jax import Array
@@ -11,18 +11,33 @@ from jaxprob.core.progress import Bar
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.distributions.distribution import Distribution
 from jaxprob.fitting.guides import Weights
+from jaxprob.fitting.score_check import ScoreCheck
 from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, Schedule, StepResult
+from jaxprob.targets.bound import BoundDensity
+from jaxprob.targets.packing import Packing
 from jaxprob.targets.target import Target
+from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import traced_once
+
+T = TypeVar("T")
 
 _CHECKS, _FEWEST_CHECKS, _MOST_CHECKED_NUMBERS = 4000, 400, 2 * 10**7
 
 
 class Problem(Pytree):
-    target: Target
+    density: BoundDensity
     key: Array
     schedule: Schedule = static()
     num_samples: int
+
+    @property
+    def target(self) -> Target:
+        return self.density.target
+
+    @property
+    def packing(self) -> Packing:
+        """Of the vector that a built-in guide is over."""
+        return self.density.density.packing
 
     @property
     def num_checks(self) -> int:
@@ -31,12 +46,19 @@ class Problem(Pytree):
         is_big = bool(self.schedule.batches.names)
         return _FEWEST_CHECKS if is_big else min(max(affordable, _FEWEST_CHECKS), _CHECKS)
 
+    def over_draws(self, f: Callable[[Array], T], draws: Array) -> T:
+        coordinates, at_once = self.density.density.coordinates, self.target.draws_at_once
+        at_once = (coordinates and coordinates.draws_at_once) or at_once
+        return map_in_blocks(f, draws, draws.shape[:1], at_once)
+
     def key_for(self, stage: AnyArray, number: AnyArray = 0) -> Array:
         return jax.random.fold_in(jax.random.fold_in(self.key, stage), number)
 
     def log_density(self, position: Array, row: Array) -> Array:
         """With the minibatch that starts at `row`, if there are any."""
-        return self.schedule.batches.log_density(self.target, position, row)
+        if not (batches := self.schedule.batches).names:
+            return self.density.log_density(position)
+        return batches.log_density(self.density, position, row)
 
     def anneal(
         self, step: Callable[..., StepResult], extra: PyTree, start: AnnealState, bar: Bar
@@ -58,3 +80,4 @@ class Trained(NamedTuple):
     results: list[AnnealResult]  # of each stage
     weights: Weights
     params: PyTree = None
+    check: ScoreCheck | None = None  # which judges a hierarchical model in place of the weights

@@ -15,6 +15,7 @@ from jaxprob.diagnostics._pareto import pareto_k
 from jaxprob.diagnostics._verdicts import flagged
 from jaxprob.fitting.approximation import Approximation
 from jaxprob.fitting.importance import effective_share, log_mean_weight, shift_of_mean
+from jaxprob.fitting.score_check import ScoreCheck
 from jaxprob.fitting.variational.annealing import AnnealResult
 from jaxprob.fitting.variational.problem import Trained
 from jaxprob.models.memory import Memory
@@ -33,6 +34,7 @@ class _Findings(NamedTuple):
     finite: AnyArray  # the share at which the density is
     shifts: dict[str, Array]
     runaway: dict[str, Array]
+    check: ScoreCheck | None
 
 
 class VariationalApproximation(Approximation, guarded=False):
@@ -51,21 +53,25 @@ class VariationalApproximation(Approximation, guarded=False):
     _log_weights: Array
     _shifts: dict[str, Array]  # how far importance weights move each site's mean
     _runaway: dict[str, Array]  # whether its draws near the end of the floats
+    _check: ScoreCheck | None = None
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        """A released pickle was judged by its weights alone."""
+        super().__setstate__({"_check": None} | fields)
 
     @classmethod
     def _of(cls, target: Target, trained: Trained) -> "VariationalApproximation":
-        guide, results, (log_weights, draws), params = trained
+        guide, results, (log_weights, draws), params, check = trained
         converged = results[-1].converged & array_module(log_weights).isfinite(log_weights).all()
-        shifts = {name: shift_of_mean(x, log_weights) for name, x in draws.items()}
+        shifts = {name: shift_of_mean(x, log_weights) for name, x in draws.items() if x.size}
         huge = float(np.finfo(log_weights.dtype).max) ** 0.35
         runaway = {name: (abs(x * 1.0) > huge).any() for name, x in draws.items()}
         for flag in runaway.values():
             converged &= ~flag
         history, steps = _join_histories(results)
-        converged, *arrays = jax.device_put(
-            (converged, history, steps, log_weights, shifts, runaway)
-        )
-        return cls(guide, converged, target, Memory(), params, *arrays)
+        arrays = converged, history, steps, log_weights, shifts, runaway, check
+        converged, *rest = jax.device_put(arrays)
+        return cls(guide, converged, target, Memory(), params, *rest)
 
     @property
     def elbo(self) -> Any:
@@ -93,11 +99,17 @@ class VariationalApproximation(Approximation, guarded=False):
             effective = effective_share(log_weights)
         finite = np.isfinite(log_weights).mean(-1)
         return _Findings(
-            self.converged, self.pareto_k, effective, finite, self._shifts, self._runaway
+            self.converged,
+            self.pareto_k,
+            effective,
+            finite,
+            self._shifts,
+            self._runaway,
+            self._check,
         )
 
     def _problems(self, findings: _Findings) -> Iterator[str]:
-        converged, k, effective, finite, shifts, runaway = findings
+        converged, k, effective, finite, shifts, runaway, check = findings
         if names := flagged(runaway):
             yield (
                 f"The guide runs off to infinity in {names}, so the posterior may be improper. Give"
@@ -114,7 +126,9 @@ class VariationalApproximation(Approximation, guarded=False):
             )
         if not converged:
             yield f"The fit was still moving at the last step, perhaps in {worst}. Raise max_steps."
-        if effective < _UNEVEN or (k > _LARGEST_K and not effective > _EVEN):
+        if check is not None:
+            yield from check.problems(advice)
+        elif effective < _UNEVEN or (k > _LARGEST_K and not effective > _EVEN):
             tail = (
                 f"Pareto k is {k:.2f}, and should be below {_LARGEST_K}. " if k > _LARGEST_K else ""
             )

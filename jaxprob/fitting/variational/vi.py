@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxprob.core import host
-from jaxprob.core.arrays import AnyArray, PyTree, is_inside_trace, is_traced
+from jaxprob.core.arrays import PyTree, is_inside_trace, is_traced
 from jaxprob.core.display import warn
 from jaxprob.core.inputs import as_count, as_float, as_key
 from jaxprob.core.progress import Bar
@@ -17,15 +16,19 @@ from jaxprob.fitting.minimizing.optimizers import check_optimizer
 from jaxprob.fitting.other_modes import OtherModes
 from jaxprob.fitting.variational import by_natural_gradients, by_optax
 from jaxprob.fitting.variational.annealing import Schedule
+from jaxprob.fitting.variational.built_in import BuiltIn, first_mean, fit_built_in
+from jaxprob.fitting.variational.learned import density_for
 from jaxprob.fitting.variational.problem import Problem, Trained
 from jaxprob.fitting.variational.result import VariationalApproximation
 from jaxprob.models.data.arguments import is_number_list
 from jaxprob.targets import starts
+from jaxprob.targets.bound import BoundDensity
+from jaxprob.targets.effects import latent_effects
 from jaxprob.targets.minibatches import Minibatches
 from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import call_traced
 
-_NAMES = "mean_field", "low_rank", "full_rank", "flow"
+_NAMES = "auto", "mean_field", "low_rank", "full_rank", "flow"
 
 
 @lenient
@@ -34,7 +37,7 @@ def vi(
     target: Any,
     key: Any,
     *,
-    guide: Any = "mean_field",
+    guide: Any = "auto",
     guide_params: Any = None,
     rank: int | None = None,
     optimizer: Any = None,
@@ -54,8 +57,10 @@ def vi(
         target: Anything that `jp.nuts` takes. With a guide of your own, unknowns may be discrete.
         key: A JAX random key.
         guide: "mean_field", "low_rank" or "full_rank", for a Gaussian on unconstrained space, or
-            "flow", for a normalising flow there. Or a function, such as a `@jp.model`, from
-            `guide_params` to a model of the unknowns.
+            "flow", for a normalising flow there. In a hierarchical model they are fitted in the
+            sampler's coordinates. "auto" keeps the correlations among the shared unknowns, and
+            there their skew too. Or a function, such as a `@jp.model`, from `guide_params` to a
+            model of the unknowns.
         guide_params: The pytree of real arrays that is trained.
         rank: Of the low-rank guide. By default, the root of the number of unknowns.
         optimizer: From optax. By default natural gradients, with Adam to refine a low-rank guide
@@ -75,20 +80,22 @@ def vi(
     check_optimizer(optimizer)
     target = with_automatic_axes(target)
     others = None
+    effects: tuple[str, ...] = ()
     if is_own:
         target = Target.of(target, starts.values_of(init, key, 1), by_gradients=False)
-        start = _read_params(guide_params)
+        density, start = BoundDensity.plain(target), _read_params(guide_params)
     else:
         analysis, given = starts.analyse(target, init, key, 1)
-        target = analysis.target
-        target.require_continuous("jp.vi")
-        start = _first_mean(starts.Starts(target, given))
+        analysis.target.require_continuous("jp.vi")
+        target, effects = analysis.target, latent_effects(analysis)
+        density = density_for(analysis, effects, in_batches=batch_size is not None)
+        start = first_mean(density, given)
         if batch_size is None:  # or else a gradient over all the rows is too dear
-            others = OtherModes.search(analysis, key)
-            start = start if given else others.starts(start[None], by_mass=True)[0]
+            others = OtherModes.search_beside(density, analysis, key)
+            start = start if given else others.start_in(density, start)
     batches = Minibatches.of(target.model, subsample, batch_size)
     schedule = Schedule(batches, as_count(max_steps, "max_steps"))
-    problem = Problem(target, key, schedule, as_count(num_samples, "num_samples"))
+    problem = Problem(density, key, schedule, as_count(num_samples, "num_samples"))
     rank = rank if rank is None else as_count(rank, "rank")
     if rank is not None and guide != "low_rank":
         warn(
@@ -97,12 +104,13 @@ def vi(
     if init is not None and is_own and not target.naming.is_for_function:
         warn("init is ignored, as a guide of your own starts at guide_params. Put the start there.")
 
+    if guide == "auto" and not effects:
+        guide = "full_rank" if target.size <= by_natural_gradients.SMALL else "mean_field"
+
     def train(problem: Problem, start: PyTree, bar: Bar) -> Trained:
         if is_own:
             return by_optax.fit_own(problem, guide, start, optimizer, bar)
-        if optimizer is None and guide not in ("low_rank", "flow"):
-            return by_natural_gradients.fit(problem, guide, start, bar)
-        return by_optax.fit_built_in(problem, guide, rank, start, optimizer, bar)
+        return fit_built_in(problem, BuiltIn(guide, rank, optimizer, effects), start, bar)
 
     def run(problem: Problem, start: PyTree, bar: Bar) -> VariationalApproximation:
         with bar, np.errstate(all="ignore"):
@@ -117,18 +125,12 @@ def vi(
         # This names the site to blame, if the density is nowhere finite.
         starts.search(target, key)
     if others is not None and others.found is not None:
-        centre = np.median(result.guide.sample(key, (64,)), 0)
-        result = result._with(_caveats=others.account_for(centre).caveats)
+        result = result._with(_caveats=others.account_for_guide(result.guide, key).caveats)
     return result._fitted_to(target)._announced()
 
 
 def _read_params(params: Any) -> Any:
     return jax.tree.map(lambda x: as_float(x, "guide_params"), params, is_leaf=is_number_list)
-
-
-def _first_mean(prepared: starts.Starts) -> AnyArray:
-    zeros = np.zeros((1, starts.NUM_CANDIDATES, prepared.target.size), prepared.target.dtype)
-    return host.on_host(prepared.from_noise(zeros))[0, 0]
 
 
 def _is_own_guide(guide: Any, params: Any) -> bool:

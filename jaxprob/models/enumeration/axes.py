@@ -29,6 +29,8 @@ from jaxprob.tracing.graph import Graph, Node, Step
 
 WIDEST = 2**16  # joint outcomes of the variables that meet in one element
 LARGEST = 2**30  # numbers in one array
+MOST_SCANNED = 2**24  # outcomes of one variable, times the rows that each of them changes
+_FEW_OUTCOMES = 1024  # with which the work is no worse than linear in the rows
 
 Labels = tuple[int | None, ...]  # where each axis of outcomes goes. None is for one that is idle
 
@@ -53,6 +55,7 @@ class Obstacle(Exception):
     blocks: Sequence[int]
     step: Step | None
     outcomes: int = 0  # if the trouble is that there are too many
+    numbers: int = 0  # if it is that one variable takes that many past all the rows
 
 
 @dataclasses.dataclass
@@ -120,8 +123,10 @@ class Axes:
         self.alignments[step] = Alignment(counts, inputs, outputs)
         numbers = math.prod(counts) * max((node.size for node in step.outputs), default=1)
         self.largest = max(self.largest, numbers)
+        everyone = [own for axis in shared for own in axis.ids]
+        if numbers > MOST_SCANNED and any(map(_is_a_long_scan, shared)):
+            raise Obstacle(self._blocks_among(everyone), step, math.prod(counts), numbers)
         if is_too_large(counts, numbers):
-            everyone = [own for axis in shared for own in axis.ids]
             raise Obstacle(self._blocks_among(everyone), step, math.prod(counts))
 
     def _move(self, step: Step, position: int, axis: Axis) -> list[VariableIds]:
@@ -158,6 +163,11 @@ class Axes:
         if key not in self._stand_ins:
             self._stand_ins[key] = self.variables.stand_ins(blocks[0], math.prod(shape), compute)
         return self._stand_ins[key].reshape(shape)
+
+
+def _is_a_long_scan(axis: _Shared) -> bool:
+    """Whether one variable has an outcome for each of many rows, as a change point has."""
+    return axis.num_outcomes > _FEW_OUTCOMES and all(x is None or x.size == 1 for x in axis.ids)
 
 
 def is_too_large(counts: Sequence[int], numbers: int) -> bool:

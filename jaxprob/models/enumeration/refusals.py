@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jaxprob.core.display import listing
 from jaxprob.debug._labels import line_of
-from jaxprob.models.enumeration.axes import LARGEST, WIDEST, Axes, Obstacle
+from jaxprob.models.enumeration.axes import LARGEST, MOST_SCANNED, WIDEST, Axes, Obstacle
 from jaxprob.models.enumeration.outcomes import MOST_JOINT, Block
 from jaxprob.tracing.graph import Graph, Step
 
@@ -15,6 +15,14 @@ def refusal(
     sites = listing([site for number in obstacle.blocks for site in blocks[number].sites])
     step = obstacle.step or (axes and _where_they_meet(axes, obstacle.blocks))
     where = _place_of(step, graph) if step else ""
+    if obstacle.numbers:
+        return ValueError(
+            f"The discrete unknown in {sites} takes too long to sum out{where}: each of its"
+            f" {obstacle.outcomes:,} outcomes scores every row again, which makes"
+            f" {obstacle.numbers:,} numbers. The limit is {MOST_SCANNED:,}. Allow fewer outcomes,"
+            " such as every tenth row, or score a change point by cumulative sums, as the manual's"
+            " page on discrete unknowns shows."
+        )
     if obstacle.outcomes:
         return ValueError(
             f"The discrete unknowns in {sites} are too many to sum out{where}: one element there"

@@ -18,6 +18,7 @@ from jax import Array
 
 from jaxprob.core.arrays import AnyArray, take
 from jaxprob.core.precision import every_digit
+from jaxprob.core.pytree import Pytree, static
 from jaxprob.special import triangular
 from jaxprob.special.sparse.indexing import add_at, read_at
 from jaxprob.special.sparse.ordering import PADDING, Ordering, Stage
@@ -88,10 +89,10 @@ class _Columns(NamedTuple):
     outside: Array  # (step, neighbour, chain)
 
 
-class Factor(NamedTuple):
+class Factor(Pytree):
     """Its vectors have one element for each node. It holds NaN unless H is positive definite."""
 
-    layout: Layout
+    layout: Layout = static()
     columns: list[_Columns]
     rest: Array
 

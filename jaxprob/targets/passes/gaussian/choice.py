@@ -12,8 +12,10 @@ import numpy as np
 from jaxprob.core.arrays import is_sharded, is_traced
 from jaxprob.models.outline import Outline
 from jaxprob.special.sparse.ordering import Ordering
-from jaxprob.targets.passes.gaussian.coordinates import LatentCoordinates
+from jaxprob.targets.coordinates import Reference
+from jaxprob.targets.passes.gaussian.coordinates import FrozenCoordinates, LatentCoordinates
 from jaxprob.targets.passes.gaussian.expansion import Expander
+from jaxprob.targets.passes.gaussian.likelihood import has_separate_rows
 from jaxprob.targets.passes.gaussian.precision import Pattern, Precision, Split
 from jaxprob.targets.passes.gaussian.structure import Structure, candidates, find_structure
 from jaxprob.targets.passes.reparam.survey import survey
@@ -31,6 +33,7 @@ _BY_FACTOR = 6  # and as many again for each further split
 _BY_SITE_APART, _BY_SITE_COUPLED = 8, 100
 # Nanoseconds of a leapfrog step without any factor.
 _OVERHEAD, _PER_EFFECT, _PER_TERM = 30_000, 40, 3
+_DEAREST, _DEAREST_FOR_EACH_DRAW = 5e9, 1.5e6  # of a whole factor, for Laplace's method
 
 
 class _Way(NamedTuple):
@@ -38,22 +41,41 @@ class _Way(NamedTuple):
     ordering: Ordering
 
 
-def choose_coordinates(target: Target, outline: Outline) -> LatentCoordinates | None:
+class Latents(NamedTuple):
+    """A fitter's own choice of the effects, which are then moved together however few they are."""
+
+    anchors: tuple[str, ...]
+    allowed: tuple[str, ...]  # the sites that go with them, if they are Gaussian too
+    is_whole: bool = False  # the factor, whatever it costs, for Laplace's method
+
+
+def choose_coordinates(
+    target: Target, outline: Outline, latents: Latents | None
+) -> LatentCoordinates | None:
     """None if the model has no such effects, or each site's own map would do as well."""
     sizes = {name: int(np.prod(info.shape)) for name, info in candidates(outline).items()}
-    large, data = [name for name in sizes if sizes[name] >= _LARGE_SITE], jax.tree.leaves(target)
-    if sum(sizes.values()) < _FEWEST_COUPLED or not large:
+    large, data = (
+        tuple(name for name in sizes if sizes[name] >= _LARGE_SITE),
+        jax.tree.leaves(target),
+    )
+    is_free = latents is None
+    if is_free and (sum(sizes.values()) < _FEWEST_COUPLED or not large):
         return None
-    if is_traced(data) or any(map(is_sharded, data)):
+    anchors, allowed, is_whole = latents or Latents(large, tuple(sizes))
+    if any(map(is_sharded, data)) or (is_traced(data) and not is_whole):
         return None
-    structure = find_structure(target, outline, large, sizes)
+    structure = find_structure(target, outline, anchors, allowed)
     if structure is None or not _is_manageable(structure):
+        return None
+    if _leaves_other_effects(target, structure):
         return None
     try:
         pattern = Pattern.of(structure)
     except TooManyTerms:
         return None
-    if (way := _best_way(pattern, outline)) is None or _leaves_other_effects(target, structure):
+    if is_whole:
+        return _for_laplace(pattern)
+    if (way := _best_way(pattern, outline, is_free)) is None:
         return None
     expander = Expander.of(structure, target)
     if not all(map(expander.are_separate, expander.rows_by_node())):
@@ -64,6 +86,18 @@ def choose_coordinates(target: Target, outline: Outline) -> LatentCoordinates | 
         return LatentCoordinates(structure, precision, expander, expander.first(), integrates)
 
 
+def _for_laplace(pattern: Pattern) -> LatentCoordinates | None:
+    structure = pattern.structure
+    if not has_separate_rows(structure):
+        return None
+    if (ordering := pattern.ordering(Split(), _DEAREST)).cost > _DEAREST:
+        return None
+    rows, theta = np.zeros((1, structure.predictors.size)), np.zeros(structure.shared.size)
+    blank = Reference(np.zeros(structure.size), rows, rows, theta, theta)
+    kind = FrozenCoordinates if ordering.cost > _DEAREST_FOR_EACH_DRAW else LatentCoordinates
+    return kind(structure, Precision(pattern, Split(), ordering), None, blank, integrates=False)
+
+
 def _is_manageable(structure: Structure) -> bool:
     numbers = np.concatenate([structure.residuals.numbers, structure.predictors.numbers])
     has_few_predictors = len(structure.predictor_nodes) <= _MOST_PREDICTORS
@@ -71,15 +105,15 @@ def _is_manageable(structure: Structure) -> bool:
     return has_few_predictors and has_few_constraints and bool(np.isfinite(numbers).all())
 
 
-def _best_way(pattern: Pattern, outline: Outline) -> _Way | None:
+def _best_way(pattern: Pattern, outline: Outline, is_free: bool) -> _Way | None:
     structure = pattern.structure
     is_large = np.array(structure.effects.sizes)[structure.blocks] >= _LARGE_SITE
     joins = (
         is_large[x.first] & is_large[x.second] & (x.first != x.second)
         for x in pattern.entries(Split())
     )
-    is_coupled = any(map(np.any, joins))
-    if structure.size < (_FEWEST_COUPLED if is_coupled else _FEWEST_APART):
+    is_coupled = not is_free or any(map(np.any, joins))
+    if is_free and structure.size < (_FEWEST_COUPLED if is_coupled else _FEWEST_APART):
         return None
     terms = len(structure.residuals.rows) + len(structure.predictors.rows)
     step = _OVERHEAD + _PER_EFFECT * structure.size + _PER_TERM * terms

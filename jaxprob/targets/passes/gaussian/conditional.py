@@ -40,6 +40,15 @@ class Conditional(NamedTuple):
         white = self.shift + u
         return self.centre + self.factor.colour(white - self._across(white))
 
+    def solve(self, vector: Array) -> Array:
+        """H^-1 vector, within the constraints."""
+        white = self.factor.whiten(vector)
+        return self.factor.colour(white - self._across(white))
+
+    def decrement(self) -> Array:
+        """The squared distance from the centre to the mean, in standard deviations."""
+        return jnp.sum((self.shift - self._across(self.shift)) ** 2)
+
     def locate(self, x: Array, u: AnyArray) -> Array:
         """The inverse of `place`, with what is left over taken from this u."""
         return self.factor.uncolour(x - self.centre) - self.shift + self._across(self.shift + u)

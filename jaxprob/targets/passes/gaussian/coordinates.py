@@ -48,13 +48,17 @@ class _Map(NamedTuple):
 class LatentCoordinates:
     structure: Structure
     precision: Precision
-    expander: Expander
+    expander: Expander | None  # without which nothing is learned
     first: Reference
     integrates: bool
 
     @property
     def num_integrated(self) -> int:
         return self.structure.size if self.integrates else 0
+
+    @property
+    def draws_at_once(self) -> int | None:
+        return 1
 
     def packing(self, target: Target) -> Packing:
         effects = self.structure.effects.shapes_by_site
@@ -70,7 +74,7 @@ class LatentCoordinates:
         self, target: Target, surrogates: Surrogates, u: Array, weights: Weights = UNWEIGHTED
     ) -> Array:
         theta, white = self._split(target, jnp.pad(u, (0, self.num_integrated)))
-        conditional, coefficients = self._map(target, surrogates, theta)
+        conditional, coefficients = self.map_at(target, surrogates, theta)
         x, log_det = conditional.place(white), conditional.log_det(white)
         if self.integrates:
             assert not weights, "the effects were integrated out of the whole posterior"
@@ -85,20 +89,20 @@ class LatentCoordinates:
         self, target: Target, surrogates: Surrogates, other: Surrogates, u: Array, gradient: Array
     ) -> View:
         theta, white = self._split(target, u)
-        conditional, coefficients = self._map(target, surrogates, theta)
+        conditional, coefficients = self.map_at(target, surrogates, theta)
         x = conditional.place(white)
         z, log_scale = self.structure.to_sites(x, coefficients)
         position = target.packing.pack({**theta, **z})
         log_det = (conditional.log_det(white) + log_scale).astype(u.dtype)
         if self.integrates:
             return View(position, log_det, None, u)
-        moved = self._map(target, other, theta).conditional.locate(x, white)
+        moved = self.map_at(target, other, theta).conditional.locate(x, white)
         samples = _Samples(self.structure.shared.pack(theta), x, coefficients)
         return View(position, log_det, samples, self._join(target, theta, moved))
 
     def estimate(self, samples: _Samples, used: AnyArray, previous: Surrogates) -> Surrogates:
         """Spreads are those within a chain, since early on the chains are far apart."""
-        if not used.any():
+        if self.expander is None or not used.any():
             return previous
         form, chains = self.structure.predictors, np.flatnonzero(used.any(1))[:, None]
         count, most = used.sum(1).max(), _MOST_TERMS // max(len(form.rows) * len(chains), 1)
@@ -120,16 +124,28 @@ class LatentCoordinates:
         theta = {name: z[name] for name in theta}
         if self.integrates or set(values).isdisjoint(self.structure.effects.names):
             return self._join(target, theta, white)
-        conditional, coefficients = self._map(target, surrogates, theta)
+        conditional, coefficients = self.map_at(target, surrogates, theta)
         placed, _ = self.structure.to_sites(conditional.place(white), coefficients)
         z |= {name: x for name, x in placed.items() if name not in values}
         x = self.structure.from_sites(target, z)
         return self._join(target, theta, conditional.locate(x, white))
 
-    def _map(self, target: Target, surrogates: Surrogates, theta: Sites) -> _Map:
+    @full_precision()
+    def locate(self, target: Target, surrogates: Surrogates, position: Array) -> Array:
+        z = target.packing.unpack(position)
+        theta, x = (
+            {n: z[n] for n in self.structure.shared.names},
+            self.structure.from_sites(target, z),
+        )
+        conditional, _ = self.map_at(target, surrogates, theta)
+        return self._join(target, theta, conditional.locate(x, jnp.zeros_like(x)))
+
+    def map_at(self, target: Target, surrogates: Surrogates, theta: Sites) -> _Map:
         structure, reference = self.structure, surrogates[LATENT]
         coefficients = structure.coefficients(target, theta)
-        mixture = self.expander.mixture(reference, structure.shared.pack(theta))
+        mixture = jnp.ones(1, target.dtype)
+        if self.expander is not None:
+            mixture = self.expander.mixture(reference, structure.shared.pack(theta))
         expansion = Expansion(reference.pulls, reference.weights, mixture)
         factor = self.precision.factor(coefficients, expansion)
         gradient = self.precision.gradient(coefficients, expansion, reference.effects)
@@ -147,6 +163,31 @@ class LatentCoordinates:
         if self.integrates:
             return jnp.concatenate([self.structure.shared.pack(theta), white])
         return self.packing(target).pack({**theta, **self.structure.effects.unpack(white)})
+
+
+class FrozenCoordinates(LatentCoordinates):
+    """For a factor too dear to take for each draw: it is the one at the reference's anchors.
+
+    The effects' mean still follows theta, to first order.
+    """
+
+    @property
+    def draws_at_once(self) -> int | None:
+        return None
+
+    def map_at(self, target: Target, surrogates: Surrogates, theta: Sites) -> _Map:
+        structure, reference = self.structure, surrogates[LATENT]
+        anchors = jnp.asarray(reference.anchors)
+
+        def coefficients_at(vector: Array) -> Array:
+            return structure.coefficients(target, structure.shared.unpack(vector))
+
+        at, change = jax.jvp(coefficients_at, (anchors,), (structure.shared.pack(theta) - anchors,))
+        expansion = Expansion(reference.pulls, reference.weights, jnp.ones(1, target.dtype))
+        factor = self.precision.factor(at, expansion)
+        gradient = self.precision.gradient(at + change, expansion, reference.effects)
+        conditional = Conditional.of(factor, reference.effects, gradient, structure.constraints())
+        return _Map(conditional, structure.coefficients(target, theta))
 
 
 def _rows_of(form: SparseForm, x: np.ndarray, coefficients: np.ndarray) -> np.ndarray:

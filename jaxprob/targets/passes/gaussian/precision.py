@@ -22,6 +22,7 @@ from jaxprob.targets.passes.gaussian.structure import Structure
 from jaxprob.tracing.monomials import Monomials
 from jaxprob.tracing.sparse_forms import CONSTANT, SparseForm, spans
 
+_PER_PRODUCT = 8
 _SPARSEST_TABLE = (
     10  # cells for each term. A product with a table is so much quicker than a scatter
 )
@@ -149,6 +150,8 @@ class Precision:
         self._predictors = predictors.where(predictors.columns != CONSTANT)
         self._entries = pattern.entries(split)
         self._places = [self.layout.places(x.first, x.second) for x in self._entries]
+        # Of a factor and its gradient, in about nanoseconds.
+        self.cost = ordering.cost + _PER_PRODUCT * len(self._entries[1].rows)
         self._slopes = pattern.gaussian.summed().both_ways(), pattern.others.both_ways()
 
     def factor(self, coefficients: Array, expansion: Expansion) -> Factor:

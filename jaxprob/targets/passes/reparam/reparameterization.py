@@ -63,6 +63,10 @@ class Reparameterization(NamedTuple):
     def num_integrated(self) -> int:
         return 0
 
+    @property
+    def draws_at_once(self) -> int | None:
+        return None
+
     def packing(self, target: Target) -> Packing:
         return target.packing
 
@@ -123,6 +127,11 @@ class Reparameterization(NamedTuple):
             estimate = estimate_direction if isinstance(map, Angle) else estimate_surrogate
             found[name] = estimate(samples.by_site[name], samples.context, used, previous[name])
         return found
+
+    def locate(self, target: Target, surrogates: Surrogates, position: Array) -> Array:
+        trace = target.run(target.packing.unpack(position))
+        values = {name: trace[name].value for name in target.packing.names}
+        return self.impose(target, surrogates, values, position)
 
     @full_precision()
     def impose(self, target: Target, surrogates: Surrogates, values: Sites, u: Array) -> Array:
