@@ -99,16 +99,12 @@ def test_collinear_and_constant_covariates_have_no_single_maximum():
 
 
 def test_laplace_says_when_it_is_far_off():
-    y = np.array([28, 8, -3, 7, -1, 1, 18, 12.0])
-
     @jp.model
-    def schools(site, sigma, prior):
-        mu, tau = site("mu", jp.Normal(0, 5)), site("tau", prior)
-        site("y", jp.Normal(mu + tau * site("z", jp.Normal(), shape=(8,)), sigma))
+    def banana(site):
+        site("y", jp.Normal(2 * site("x", jp.Normal()) ** 2, 0.3))
 
-    sigma = np.array([15, 10, 16, 11, 9, 11, 10, 18.0])
     with pytest.warns(UserWarning, match="far from this Gaussian"):
-        jp.laplace(jp.condition(schools(sigma, jp.HalfCauchy(5)), y=y), KEY)
+        jp.laplace(banana(), KEY)
 
 
 def test_laplace_is_silent_on_a_small_regression():

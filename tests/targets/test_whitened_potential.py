@@ -44,8 +44,9 @@ def test_the_likelihood_sums_over_discrete_unknowns():
 
 
 def test_draws_from_the_prior_can_be_unconstrained():
-    draws = jp.prior_predictive(POSTERIOR, KEY, (7,))
-    assert_allclose(jp.potential(POSTERIOR).unconstrain(draws)["tau"], np.log(draws["tau"]), 1e-5)
+    model = jp.model(lambda site: site("y", jp.Normal(0, site("tau", jp.HalfNormal(5)))))
+    draws = jp.prior_predictive(posterior := jp.condition(model(), y=1.0), KEY, (7,))
+    assert_allclose(jp.potential(posterior).unconstrain(draws)["tau"], np.log(draws["tau"]), 1e-5)
 
 
 def test_a_prime_number_of_points_takes_as_few_steps_as_a_round_one():
