@@ -64,8 +64,6 @@ class Recentring(NamedTuple):
         assert chains.evidence is not None
         xp, old = host.array_module(history), take_chains(chains.evidence, 0)
         position, _, gradient = history.point
-        if self.coordinates.num_integrated:  # whose coordinates are exact as they are
-            return chains._replace(replay=position)
         seen = self._view(old, old, position, gradient, window.length)
         used = (xp.arange(position.shape[1]) < window.length) & ~chains.health.stopped[:, None]
         new = self.coordinates.estimate(seen.samples, used, old)

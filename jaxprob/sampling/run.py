@@ -28,7 +28,9 @@ from jaxprob.sampling.reports.modes import WeighedMode, centres_of, nearest_draw
 from jaxprob.sampling.reports.notes import describe_effort
 from jaxprob.sampling.reports.warnings import Findings, find_problems
 from jaxprob.sampling.state import RunState
+from jaxprob.sampling.whitening import ByMetric, whitening_of
 from jaxprob.targets.analysis import Analysis
+from jaxprob.targets.bound import BoundDensity
 from jaxprob.targets.packing import Packing
 from jaxprob.targets.precision import in_float64, narrowed, widened
 from jaxprob.targets.prepare import Passes
@@ -170,6 +172,13 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
         if limit := self._plan.kernel.options.get("max_tree_depth"):
             stats["reached_max_treedepth"] = on_host(stats["tree_depth"]) >= limit
         return Posterior(self.draws, self._memory, self._target, self._angles, stats)
+
+    def _whitened(self, subject: Any) -> tuple[BoundDensity, ByMetric]:
+        """For `jp.potential`."""
+        self._require_single()
+        self._require_numbers("coordinates=")
+        analysis = Analysis.of(subject, _example_of(self.draws))
+        return whitening_of(on_host(gathered(self._state)), self._packing, analysis)
 
     def _require_fitted_to(self, target: Target) -> None:
         with in_float64(self._plan.is_widened):

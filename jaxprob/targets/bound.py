@@ -12,6 +12,7 @@ from jaxprob.core.pytree import Pytree, static
 from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.coordinates import Surrogates, View
 from jaxprob.targets.density import Density
+from jaxprob.targets.packing import Packing
 from jaxprob.targets.prepare import Passes, prepare
 from jaxprob.targets.target import Target
 
@@ -68,13 +69,17 @@ class BoundDensity(Pytree):
     def on(self, analysis: Analysis) -> "BoundDensity":
         """The same coordinates for a target that has the same unknowns, and structure."""
         found = BoundDensity.of(analysis, self.passes._replace(saved=self.surrogates))
-        shapes = (jax.tree.map(np.shape, x) for x in (found.density.blank(), self.surrogates))
-        if analysis.target.packing[:2] != self.target.packing[:2] or next(shapes) != next(shapes):
-            raise ValueError(
-                f"These coordinates are for the unknowns {self.target.packing}, but the target has"
-                f" {analysis.target.packing}, or another hierarchy. Fit that target first."
-            )
+        found.require_like(self.target.packing)
         return found
+
+    def require_like(self, packing: Packing) -> None:
+        """That its surrogates, which were learned for these unknowns, suit its target."""
+        blank, own = (jax.tree.map(np.shape, x) for x in (self.density.blank(), self.surrogates))
+        if self.target.packing[:2] != packing[:2] or blank != own:
+            raise ValueError(
+                f"These coordinates are for the unknowns {packing}, but the target has"
+                f" {self.target.packing}, or another hierarchy. Fit that target first."
+            )
 
     def by_rows(self) -> "BoundDensity":
         """Without sufficient statistics, which would not follow a change of the data."""
