@@ -1,6 +1,5 @@
 """The posterior's mode, and the Gaussian that matches its curvature there."""
 
-from jaxprob.fitting.other_modes import Account, OtherModes
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
@@ -27,6 +26,7 @@ from jaxprob.fitting.minimizing.landscape import Landscape
 from jaxprob.fitting.minimizing.minimize import Minimum, best_of
 from jaxprob.fitting.minimizing.optimizers import Optimizer, check_optimizer
 from jaxprob.fitting.minimizing.verdict import Maximised, problems_of
+from jaxprob.fitting.other_modes import Account, OtherModes
 from jaxprob.fitting.score_check import ScoreCheck
 from jaxprob.models.memory import Memory
 from jaxprob.models.prediction.fitted import Fitted
@@ -134,10 +134,18 @@ class LaplaceApproximation(Approximation, guarded=False):
     def _of_nested(cls, fit: NestedFit, analysis: Analysis) -> "LaplaceApproximation":
         guide, log_evidence, minimum, effective, check, account = fit
         converged, *rest = jax.device_put(
-            (minimum.converged, log_evidence - account.log_share, minimum, {}, _Nesting(effective, check))
+            (
+                minimum.converged,
+                log_evidence - account.log_share,
+                minimum,
+                {},
+                _Nesting(effective, check),
+            )
         )
         target = analysis.target
-        return cls(guide, converged, target, Memory(), *rest, _caveats=account.caveats)._fitted_to(target)
+        return cls(guide, converged, target, Memory(), *rest, _caveats=account.caveats)._fitted_to(
+            target
+        )
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         """A released pickle was not judged by importance sampling."""
@@ -276,7 +284,9 @@ class _Search(NamedTuple):
                 " known only on unconstrained space. Pass jacobian=True."
             )
 
-    def conclude(self, report: Callable[[Target, Minimum, Array], T], minimum: Minimum, account: Account) -> T:
+    def conclude(
+        self, report: Callable[[Target, Minimum, Array], T], minimum: Minimum, account: Account
+    ) -> T:
         target = self.analysis.target
         result = call_traced(report, target, minimum, self.key)._fitted_to(target)
         if isinstance(result, LaplaceApproximation):

@@ -1,9 +1,5 @@
 """Where a fit starts if the target has several modes, and what it then leaves out."""
 
-from jaxprob.targets.bound import BoundDensity
-from jaxprob.targets.coordinates import LATENT
-from jaxprob.tracing.staging import call_traced
-from jaxprob.distributions.distribution import Distribution
 from typing import NamedTuple, Self
 
 import jax
@@ -11,11 +7,15 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import AnyArray, is_inside_trace, is_sharded, is_traced
+from jaxprob.distributions.distribution import Distribution
 from jaxprob.multimodal.search import Survey
 from jaxprob.multimodal.survey import survey
 from jaxprob.multimodal.symmetry import Relabeller
 from jaxprob.targets.analysis import Analysis
+from jaxprob.targets.bound import BoundDensity
+from jaxprob.targets.coordinates import LATENT
 from jaxprob.targets.target import Sites, Target
+from jaxprob.tracing.staging import call_traced
 
 _WORTH_A_WARNING = 0.05  # a share of the mass
 

@@ -1,6 +1,5 @@
 """Choose how a hierarchical model is fitted: nested, or else in the sampler's coordinates."""
 
-from jaxprob.fitting.other_modes import Account, OtherModes
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from jaxprob.fitting.importance import log_mean_weight
 from jaxprob.fitting.minimizing.landscape import Landscape
 from jaxprob.fitting.minimizing.minimize import Minimum, best_of
 from jaxprob.fitting.minimizing.optimizers import Optimizer
+from jaxprob.fitting.other_modes import Account, OtherModes
 from jaxprob.fitting.variational.annealing import Schedule
 from jaxprob.fitting.variational.built_in import BuiltIn, first_mean, fit_built_in
 from jaxprob.fitting.variational.learned import density_for, learn_coordinates
@@ -67,7 +67,10 @@ class Hierarchy(NamedTuple):
         problem = Problem(density, self.key, Schedule(Minibatches(), self.max_steps), _NUM_SAMPLES)
         shapes = self.analysis.outline.shapes("unknown")
         given = {n: x if x.shape == shapes[n] else x[0] for n, x in self.given.items()}
-        start, others = first_mean(density, given), OtherModes.search_beside(density, self.analysis, self.key)
+        start, others = (
+            first_mean(density, given),
+            OtherModes.search_beside(density, self.analysis, self.key),
+        )
         return problem, start if given else others.start_in(density, start), others
 
     def _mode_in_coordinates(self, jacobian: bool) -> tuple[Minimum, Account]:
@@ -102,5 +105,8 @@ class Hierarchy(NamedTuple):
         never = dict.fromkeys(self.analysis.target.packing.names, np.False_)
         minimum = Minimum({}, -log_evidence, trained.results[-1].converged, never, never)
         assert trained.check is not None
-        whole, account = np.ones((), log_evidence.dtype), others.account_for_guide(trained.guide, self.key)
+        whole, account = (
+            np.ones((), log_evidence.dtype),
+            others.account_for_guide(trained.guide, self.key),
+        )
         return NestedFit(trained.guide, log_evidence, minimum, whole, trained.check, account)

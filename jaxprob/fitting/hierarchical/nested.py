@@ -1,6 +1,5 @@
 """The marginal mode of a latent Gaussian model, and its nested Laplace approximation."""
 
-from jaxprob.fitting.other_modes import Account
 from typing import NamedTuple, Self
 
 import jax
@@ -20,6 +19,7 @@ from jaxprob.fitting.hierarchical.quadrature import Groups
 from jaxprob.fitting.in_coordinates import InCoordinates
 from jaxprob.fitting.minimizing.landscape import slack
 from jaxprob.fitting.minimizing.minimize import Minimum
+from jaxprob.fitting.other_modes import Account
 from jaxprob.fitting.score_check import ScoreCheck
 from jaxprob.models.trace import add_terms
 from jaxprob.random import variates
@@ -197,7 +197,7 @@ def _account_for(summits: Summit, log_masses: np.ndarray, best: int) -> Account:
         gaps = summits.theta[modes] - summits.theta[number]
         distances = (gaps * np.linalg.solve(summits.covariance[number], gaps.T).T).sum(-1)
         if (distances > 9).all():
-            modes.append(number)
+            modes.append(int(number))
     weights = special.softmax(log_masses[modes]) if modes[1:] else np.ones(1)
     return Account.of(weights, 0, float(np.log(weights[0])))
 
