@@ -52,6 +52,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/funnels.py
+	$(BIN)/python benchmarks/modes.py
 	$(BIN)/python benchmarks/effects.py
 	$(BIN)/python benchmarks/terms.py coverage
 	$(BIN)/python benchmarks/discrete.py gradients
