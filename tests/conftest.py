@@ -1,10 +1,11 @@
 """Which tests `make test` runs, chosen by how long they took when they were last recorded.
 
-It runs every example in a docstring, and every test that is neither marked `slow` nor recorded as
-long. Of a sweep over families or seeds it runs as many cases as fit one test's allowance.
+It runs every example in a docstring, and shares a budget among the modules. Each spends its share
+on its quickest tests that are not marked `slow`: one case of each first, and then further cases.
 """
 
 import collections
+import itertools
 import json
 import pathlib
 import statistics
@@ -14,10 +15,11 @@ import jax
 import pytest
 
 DURATIONS = pathlib.Path(__file__).with_name("durations.json")
-# In seconds, with an empty cache.
-ALLOWANCE = 1.0  # for all the cases of one test
-LONGEST = 2.5  # beyond which a test runs only if it is the quickest of its module
-UNRECORDED = 0.5
+# In seconds of one core, with an empty cache.
+BUDGET = 420
+UNRECORDED = {"fitting": 5, "results": 4, "sampling": 5, "targets": 3, "terms": 5}  # or else 1
+
+Case = collections.namedtuple("Case", "turn seconds item")
 
 
 def pytest_addoption(parser):
@@ -45,15 +47,24 @@ def pytest_collection_modifyitems(config, items):
 
 def choose(cases, durations):
     """From the cases of each test, and the mean seconds of one of them."""
-    seconds = {test: durations.get(test, UNRECORDED) for test in cases}
-    slowest_first = sorted(cases, key=seconds.get, reverse=True)
-    quickest = {test.partition("::")[0]: test for test in slowest_first}.values()
+    queues = collections.defaultdict(list)
     for test, own in cases.items():
-        if seconds[test] <= LONGEST or test in quickest:
-            count = min(max(int(ALLOWANCE / seconds[test]), 1), len(own))
-            # Each sweep starts somewhere else, so that together they reach every family.
-            first = zlib.crc32(test.encode())
-            yield from (own[(first + i * len(own) // count) % len(own)] for i in range(count))
+        module = test.partition("::")[0]
+        seconds = durations.get(test, UNRECORDED.get(pathlib.Path(module).parent.name, 1))
+        # Each sweep has an order of its own, so that together they reach most families.
+        shuffled = sorted(own, key=lambda item: zlib.crc32(item.nodeid.encode()))
+        queues[module] += [Case(turn, seconds, item) for turn, item in enumerate(shuffled)]
+    shares = []
+    for queue in queues.values():
+        queue.sort(key=lambda case: (case.turn, case.seconds))
+        totals = itertools.accumulate(case.seconds for case in queue)
+        # A module's first case always runs.
+        shares += zip([0, *list(totals)[1:]], queue, strict=True)
+    spent = 0
+    for share, case in sorted(shares, key=lambda pair: pair[0]):
+        if share == 0 or spent < BUDGET:
+            spent += case.seconds
+            yield case.item
 
 
 def function_of(nodeid):
