@@ -9,7 +9,7 @@ from scipy import special
 from jaxprob.multimodal.ascent import Ascents, Evaluate, climb
 from jaxprob.multimodal.peaks import Peak, are_joined, measured
 from jaxprob.multimodal.symmetry import Labelling, Relabeller, log_labellings
-from jaxprob.multimodal.whitening import Whitening
+from jaxprob.multimodal.whitening import LARGEST_DENSE, Whitening
 from jaxprob.special.logs import LOG_SQRT_2PI
 
 MOST_MODES = 32  # that can be weighed one by one
@@ -51,6 +51,7 @@ class Survey(NamedTuple):
     labellings: tuple[Labelling, ...]
     is_settled: bool  # its last round found nothing new that matters
     holds_all_visits: bool  # there is one such peak, and every chain is at it
+    is_all_visited: bool  # every such peak has a chain
     num_starts: int
 
     @property
@@ -88,15 +89,25 @@ def search(
             # In the first round, one peak is no news.
             is_news = any(i >= before for i in state.leaders()[before == 0 :])
             is_settled = not is_news
-            if is_settled and state.novelty - novelty < 2 + (before == 0):
+            # Many unknowns have peaks of no mass without end, so there those prove nothing.
+            is_rugged = state.novelty - novelty >= 2 + (before == 0) and state.size <= LARGEST_DENSE
+            if is_settled and not is_rugged:
                 break
             if state.gradients > budget or len(state.leaders()) > MOST_MODES:
                 break
     leaders = state.leaders()
     is_home = len(leaders) == 1 and set(state.homes) <= {leaders[0]} and not state.labellings
+    is_all_visited = set(leaders) <= set(state.homes) and not state.labellings
     peaks = [state.peaks[i] for i in leaders]
     is_settled &= len(peaks) <= MOST_MODES
-    return Survey(peaks[:MOST_MODES], state.labellings or (), is_settled, is_home, state.num_starts)
+    return Survey(
+        peaks[:MOST_MODES],
+        state.labellings or (),
+        is_settled,
+        is_home,
+        is_all_visited,
+        state.num_starts,
+    )
 
 
 class _Search:
@@ -113,6 +124,8 @@ class _Search:
         self.visits, self.size, self.radius = visits, len(whitening.scales), _RADIUS
         self.peaks: list[Peak] = []
         self.homes: list[int] = []  # the peak of each visit
+        self.summits: set[int] = set()  # those of them at which the gradient vanishes
+        self.typical_masses: dict[int, float] = {}  # of those, by their chains
         self.labellings: tuple[Labelling, ...] | None = None  # until they are looked for
         self.copies: dict[int, int] = {}  # from a peak to that of which it is a relabelling
         self.novelty = self.gradients = self.num_starts = 0
@@ -127,7 +140,10 @@ class _Search:
             return list(range(len(self.peaks)))
         masses = np.nan_to_num([peak.log_mass for peak in self.peaks], nan=-np.inf)
         least = masses.max() - _NEGLIGIBLE - self.size**0.5
-        return [int(i) for i in np.argsort(-masses) if masses[i] >= least and i not in self.copies]
+        kept = {
+            i for i, mass in [*enumerate(masses), *self.typical_masses.items()] if mass >= least
+        }
+        return sorted(kept - self.copies.keys(), key=lambda i: -masses[i])
 
     def explore(self, number: int, patience: int) -> None:
         """One batch of starts."""
@@ -194,6 +210,7 @@ class _Search:
         gaps = self.whitening.whiten(ends.position[last] - ends.position[first])
         self.radius = max(_RADIUS, 2 * np.quantile(np.linalg.norm(gaps, axis=1), 0.6))
         self.homes = [self._add(ends, i) for i in last]
+        self.summits = set(np.array(self.homes)[ends.is_level[last]].tolist())
 
     def _add(self, ends: Ascents, i: int) -> int:
         """The number of the peak at which this ascent has ended, which may be a new one."""
@@ -219,10 +236,17 @@ class _Search:
             if not np.isnan(self.peaks[i].log_mass):
                 continue
             self.peaks[i] = measured(self.evaluate, self.peaks[i])
-            if i in self.homes:
-                typical = self.visits[self.homes.index(i)].as_peak()
-                if not self.peaks[i].log_mass > typical.log_mass - 3 - self.size**0.5:
-                    self.peaks[i] = typical
+            own = [
+                x.as_peak() for x, home in zip(self.visits, self.homes, strict=True) if home == i
+            ]
+            if not own:
+                continue
+            typical = max(own, key=lambda peak: peak.log_mass)
+            self.typical_masses[i] = typical.log_mass
+            # Laplace's method errs alike at like peaks, so it is kept wherever there is a summit.
+            is_far_below = not self.peaks[i].log_mass > typical.log_mass - 3 - self.size**0.5
+            if is_far_below and (i not in self.summits or self.peaks[i].log_mass == -np.inf):
+                self.peaks[i] = typical
         if len(self.leaders()) > 1:
             self._find_copies()
 

@@ -24,6 +24,7 @@ PROBLEMS = {
     "1 dimension": functools.partial(multimodal.unequal_widths, 1),
     "10 dimensions": multimodal.unequal_widths,
     "50 dimensions": functools.partial(multimodal.unequal_widths, 50),
+    "200 dimensions": functools.partial(multimodal.unequal_widths, 200),
     "two clusters": multimodal.two_clusters,
     "unknown sign": multimodal.unknown_sign,
     "two rates": multimodal.two_rates,
@@ -76,6 +77,24 @@ def test_chains_at_peaks_of_no_mass_are_moved():
     assert np.all(abs(run.draws["speed"] - 4.7) < 0.1)
     ((weight, error, values),) = run.modes
     assert (weight, error) == (1, 0) and values["speed"] == pytest.approx(4.7, abs=0.05)
+
+
+@pytest.mark.slow
+def test_both_signs_of_a_factor_are_drawn_though_its_peak_says_little_of_its_mass():
+    random = np.random.default_rng(0)
+    y = random.normal(np.outer(random.normal(size=40), [2, 1.5, -1, 2]), 0.5)
+
+    @jp.model
+    def one_factor(site):
+        loadings, scores = (
+            site("loadings", jp.Normal(0, 2), shape=4),
+            site("scores", jp.Normal(), shape=40),
+        )
+        site("y", jp.Normal(scores[:, None] * loadings, site("noise", jp.HalfNormal(1))))
+
+    for key in jax.random.split(KEY, 2):
+        run = jp.nuts(jp.condition(one_factor(), y=y), key)
+        assert np.mean(run.draws["loadings"][..., 0] > 0) == pytest.approx(0.5, abs=0.03)
 
 
 def test_ignoring_modes_leaves_chains_where_they_start():

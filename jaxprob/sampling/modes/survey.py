@@ -6,14 +6,16 @@ import numpy as np
 from jaxprob.core.host import one_thread
 from jaxprob.mcmc._metric import Metric
 from jaxprob.multimodal.search import Terrain, Visit, search
-from jaxprob.multimodal.whitening import Whitening
+from jaxprob.multimodal.whitening import LARGEST_DENSE, Whitening
 from jaxprob.sampling.engine.block import take_chains
 from jaxprob.sampling.host import Host
 from jaxprob.sampling.modes import strata, tempering
 from jaxprob.sampling.plan import Stream
-from jaxprob.sampling.state import RunState
+from jaxprob.sampling.state import ChainStates, RunState
 
 _VISIT = 12  # transitions, which show where each chain is and how far it roams
+_LONG_VISIT = 64
+_LEAST_GAP = 8  # standard deviations, in one unknown, between chains that are in different modes
 _MOST_VISITS, _LEAST_VISITS = 32, 4
 _MOST_WARMUPS = 16  # whose gradients the search may spend, while it keeps finding peaks
 
@@ -49,7 +51,10 @@ def survey_modes(host: Host, state: RunState) -> RunState:
         state = tempering.with_leg(state, reached, random)
         state = state.replace(atlas=strata.outline(host, home, reached))
     elif not found.holds_all_visits:
-        state = strata.set_up(host, state, found)
+        # With many unknowns, as under a horseshoe prior, each chain may have a peak to itself.
+        is_doubtful = found.is_all_visited and len(whitening.scales) > LARGEST_DENSE
+        overlap, gradients = _do_chains_overlap(host, home) if is_doubtful else (False, 0)
+        state = (state if overlap else strata.set_up(host, state, found)).after_paying(gradients)
     dtype = home.point.position.dtype
     atlas, ladder = jax.tree.map(lambda x: _stored(x, dtype), (state.atlas, state.ladder))
     return state.replace(atlas=atlas, ladder=ladder).after_paying(spent + prober.count)
@@ -69,6 +74,19 @@ def _visits(host: Host, state: RunState) -> tuple[list[Visit], int]:
         )
     ]
     return visits, int(draws.info.n_steps.sum())
+
+
+def _do_chains_overlap(host: Host, chains: ChainStates) -> tuple[bool, int]:
+    """In every unknown, and along the line to the others. Also the gradients that this took."""
+    _, draws = host.sample(chains, _LONG_VISIT, (8,))
+    spreads = np.sqrt(draws.position.var(1).mean(0))
+    standard = (draws.position - draws.position.mean((0, 1))) / spreads
+    # Each chain's direction comes from its first half, and is tried on the second.
+    early, late = np.split(standard, 2, axis=1)
+    along = late @ early.mean(1).T
+    gaps = np.ptp(standard.mean(1), axis=0), np.ptp(along.mean(1), axis=0) / along.std(1).mean(0)
+    is_near = gaps[0].max() < _LEAST_GAP and gaps[1].max() < _LEAST_GAP / 2
+    return bool(is_near), int(draws.info.n_steps.sum())
 
 
 def _whitening_of(metric: Metric) -> Whitening:
