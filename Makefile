@@ -55,6 +55,7 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/modes.py
 	$(BIN)/python benchmarks/effects.py
 	$(BIN)/python benchmarks/terms.py coverage
+	$(BIN)/python benchmarks/frames.py
 	$(BIN)/python benchmarks/discrete.py gradients
 	$(BIN)/python benchmarks/discrete.py scaling
 	$(BIN)/python benchmarks/discrete.py race

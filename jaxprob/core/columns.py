@@ -11,8 +11,12 @@ import numpy as np
 
 Names = tuple[Hashable, ...]
 
-# What editors and spreadsheets leave around text: spaces of any width, and the byte order mark.
-_INVISIBLE = "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}"
+# What editors and spreadsheets put into text unseen. The last is the byte order mark.
+_SPACES = str.maketrans(
+    "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}",
+    "  ",
+    "\N{ZERO WIDTH SPACE}\N{ZERO WIDTH NO-BREAK SPACE}",
+)
 
 
 class Categorical(NamedTuple):
@@ -27,7 +31,9 @@ def tidy(name: Any) -> Any:
         return tuple(map(tidy, name))
     if not isinstance(name, str):
         return name
-    return unicodedata.normalize("NFC", name.strip().strip(_INVISIBLE).strip())
+    if name.isascii():
+        return name.strip()
+    return unicodedata.normalize("NFC", name.translate(_SPACES).strip())
 
 
 def is_frame(value: Any) -> bool:

@@ -175,7 +175,7 @@ def _loosely(label: Hashable) -> Hashable:
         return tuple(map(_loosely, label))
     if not isinstance(label, str):
         return _key(label)
-    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".").strip()
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().removesuffix(".").split())
 
 
 def _compare(labels: Labels) -> bool:

@@ -87,7 +87,7 @@ def recipes_in(graph: ModelGraph) -> dict[Node, str]:
         return hashlib.blake2b(repr(parts).encode(), digest_size=12).hexdigest()
 
     recipes = {
-        x: digest(x.shape, *x.sources)
+        x: digest(x.shape, source.name, source.kind == "argument")
         for x, source in graph.named.items()
         if source.kind != "traced"
     }

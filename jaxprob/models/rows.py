@@ -7,9 +7,11 @@ from jaxprob.models.flow import Source
 from jaxprob.models.outline import Outline
 from jaxprob.models.provenance import Origin, Origins, Provenance
 
+_SITE = "the site "  # before the name of an observation, which an argument may share
+
 
 def row_axes(provenance: Provenance, outline: Outline, arguments: Arguments) -> dict[str, int]:
-    """For each argument of which an axis reaches a site, the first that does.
+    """For each argument or observation of which an axis reaches a site, the first that does.
 
     The columns of a table have their rows in common, whether they reach a site or not.
     """
@@ -17,8 +19,8 @@ def row_axes(provenance: Provenance, outline: Outline, arguments: Arguments) -> 
     reached = frozenset[Origin]().union(*map(provenance.along, used))
     axes: dict[str, int] = {}
     for source, axis in sorted(reached):
-        if source.kind == "argument":
-            axes.setdefault(source.name, axis)
+        if source.kind in ("argument", "observed"):
+            axes.setdefault(source.name if source.kind == "argument" else _SITE + source.name, axis)
     tables, arrays = arguments.tables(), arguments.by_name
     lengths = {(tables[name], arrays[name].shape[:1]) for name in axes if name in tables}
     columns = [name for name in tables if (tables[name], arrays[name].shape[:1]) in lengths]
@@ -26,8 +28,18 @@ def row_axes(provenance: Provenance, outline: Outline, arguments: Arguments) -> 
     return {name: 0 for name in columns if name in read} | axes
 
 
-def origins_of(axes: Mapping[str, int], kind: str = "argument") -> Origins:
-    return frozenset(Origin(Source(kind, name), axis) for name, axis in axes.items())  # type: ignore[arg-type]
+def origins_of(axes: Mapping[str, int]) -> Origins:
+    """A site that was observed in the fit is an unknown of a model that is given no data."""
+    found = set()
+    for name, axis in axes.items():
+        site = name.removeprefix(_SITE)
+        sources = (
+            [Source("argument", name)]
+            if site == name
+            else [Source("observed", site), Source("unknown", site)]
+        )
+        found |= {Origin(source, axis) for source in sources}
+    return frozenset(found)
 
 
 def sites_by_row(

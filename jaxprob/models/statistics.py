@@ -4,11 +4,14 @@ import collections
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
+from jax.extend.core import Literal
+
 from jaxprob.debug._labels import line_of
 from jaxprob.models.graph import arguments_of, is_data
 from jaxprob.models.provenance import PICK, Origins, Provenance
 from jaxprob.tracing.graph import Node, Step
-from jaxprob.tracing.jaxprs import split_scan
+from jaxprob.tracing.jaxprs import equations_in, split_scan
+from jaxprob.tracing.primitives import REDUCTIONS
 
 _RESHAPES = "broadcast_in_dim", "reshape"
 
@@ -32,12 +35,15 @@ class Statistics:
     """
 
     def __init__(
-        self, provenance: Provenance, rows: Origins, is_allowed: Callable[[Node], bool] = is_data
+        self,
+        provenance: Provenance,
+        rows: Origins,
+        is_allowed: Callable[[Node], bool] | None = None,
     ) -> None:
         self._provenance, self._rows = provenance, rows
         self._manners: dict[Node, frozenset[str]] = {}
         for step in provenance.graph.steps if rows else ():
-            for node in filter(is_allowed, step.outputs):
+            for node in filter(is_allowed or self._is_of_the_data, step.outputs):
                 if manners := self._manners_of(step, node):
                     self._manners[node] = manners
 
@@ -97,11 +103,17 @@ class Statistics:
                 final[node] = None
         return list(final)
 
+    def _is_of_the_data(self, node: Node) -> bool:
+        with_rows = {origin.source for origin in self._rows}
+        return all(source.kind == "argument" or source in with_rows for source in node.sources)
+
     def _has_rows(self, node: Node) -> bool:
         return not self._provenance.along(node).isdisjoint(self._rows)
 
     def _tangle_in(self, step: Step) -> str | None:
         provenance, result = self._provenance, next(filter(self._has_rows, step.outputs), None)
+        if step.name == "scan" and self._takes_a_statistic_inside(step):
+            return "computes inside a loop, where the fit cannot keep it, a statistic of"
         if result is None:
             return None
         if not is_data(result):
@@ -119,11 +131,31 @@ class Statistics:
             else None
         )
 
+    def _takes_a_statistic_inside(self, step: Step) -> bool:
+        """Of rows that are the same at every step."""
+        body = step.equation.params["jaxpr"].jaxpr
+        pairs = split_scan(step.equation, list(zip(body.invars, step.inputs, strict=True)))[0]
+        rows = {id(variable) for variable, x in pairs if is_data(x) and self._has_rows(x)}
+        for equation in body.eqns if rows else ():
+            operands = {id(x) for x in equation.invars if not isinstance(x, Literal)}
+            if operands and operands <= rows:
+                if (
+                    any(x.primitive.name in (*REDUCTIONS, "sort") for x in equations_in([equation]))
+                    and not equation.outvars[0].aval.shape
+                ):
+                    return True
+                rows.update(map(id, equation.outvars))
+        return False
+
     def _is_mean_of_rows(self, node: Node) -> bool:
         while node.maker and node.maker.name in (*_RESHAPES, "div") and not self._has_rows(node):
             node = node.maker.inputs[0]
         is_sum = node.maker is not None and node.maker.name == "reduce_sum"
-        return is_sum and not is_data(node) and bool(self._provenance.used_up(node) & self._rows)
+        return (
+            is_sum
+            and not self._is_of_the_data(node)
+            and bool(self._provenance.used_up(node) & self._rows)
+        )
 
 
 def _starts_a_series(node: Node, user: Step) -> bool:

@@ -33,20 +33,20 @@ def linear(
 
     A column of text or a categorical gets a weight for each level but the first, which is the
     baseline. `name.weights` are in the columns' own units, labelled `price` or `region:north`.
-    What is sampled in place of `name.intercept` is `name.average`, the term's mean over the fitted
-    rows, which does not depend on the columns' offsets.
+    They and `name.intercept` are recorded from what is sampled, which has no units or offsets:
+    `name.standard_weights`, and `name.average`, the term's mean over the fitted rows.
 
     Args:
         scale: By default a weight is Normal(0, 2.5 scale), for one standard deviation of a number
             or for a change of level, and the average is StudentT(3, 0, 10 scale).
         intercept: Another prior for the average, or False for no intercept.
-        weights: Another prior, in the columns' units: for one weight, or with a batch of them all.
+        weights: A prior for `name.weights` themselves: for one, or with a batch of them all.
 
     >>> @jp.model
     ... def sales(site, df):
     ...     site("y", jp.Normal(jp.terms.linear(site, "fixed", df, ["price", "region"]), 1))
     >>> sales({"price": [4.0, 5.0, 7.0], "region": ["east", "west", "north"]}).event_shape
-    {'fixed.weights': (3,), 'fixed.average': (), 'y': (3,)}
+    {'fixed.standard_weights': (3,), 'fixed.average': (), 'y': (3,)}
     """
     site, parts = site.scope(name), []
     for column in as_list(columns):
@@ -58,8 +58,11 @@ def linear(
     centred, means, units = (jnp.concatenate(each, -1) for each in arrays)
 
     axis = labelled_axis(f"{name}.column", [label for own in labels for label in own])
-    prior = jp.Normal(0, 2.5 * scale / units) if weights is None else weights
-    found = site("weights", prior.broadcast_to((len(axis),)), dims=axis)
+    if weights is None:  # sampled without units, which may be of any size
+        standard = site("standard_weights", jp.Normal(0, 2.5 * scale), shape=axis)
+        found = site.record("weights", standard / units, dims=axis)
+    else:
+        found = site("weights", weights.broadcast_to((len(axis),)), dims=axis)
     if intercept is False:
         return site.record("value", means @ found + centred @ found)
     average = site("average", jp.StudentT(3, 0, 10 * scale) if intercept is True else intercept)

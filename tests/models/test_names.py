@@ -66,6 +66,16 @@ def test_a_categorical_outcome_has_the_fits_codes():
         assert_array_equal(first_prediction("code", jp.do(posterior, pain=value), fit), 2)
 
 
+def test_numbers_stay_numbers_and_categories_stay_codes():
+    echo = jp.model(lambda site, df: site.record("dose", site("b", jp.Normal()) * df.dose))
+    plain = pd.DataFrame({"dose": [10, 20]})
+    for old, new, expected in (
+        (plain, plain.astype("category"), 20),
+        (plain.astype("category"), plain, 1),
+    ):
+        assert first_prediction("dose", echo(new[1:]), fit_of(echo(old), 1, b=1.0)) == expected
+
+
 def test_an_ordinal_outcome_needs_an_order():
     survey = jp.model(lambda site: site("rating", jp.OrderedLogistic(0, jnp.arange(2.0))))
     rating = pd.Series(["low", "medium", "high"])
@@ -85,6 +95,7 @@ def counties(site, df):
 NAMES = ["Cook", "Doña Ana", "St. Louis Co."]
 FILES = {
     "spaces": "county\n Cook\nDoña Ana \n\N{NO-BREAK SPACE}St. Louis Co.\n",
+    "inner spaces": "county\nCook\nDoña\N{NO-BREAK SPACE}Ana\nSt.  Louis Co.\n",
     "header": "\N{ZERO WIDTH NO-BREAK SPACE} county \nCook\nDoña Ana\nSt. Louis Co.\n",
     "decomposed": unicodedata.normalize("NFD", "county\nCook\nDoña Ana\nSt. Louis Co.\n"),
     "case": "county\nCOOK\ndoña ana\nSt. Louis Co\n",

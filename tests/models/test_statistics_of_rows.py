@@ -208,3 +208,25 @@ def test_a_run_keeps_its_statistics_in_its_file_and_under_vmap(tmp_path):
     assert_allclose(ahead, [[8], [3]], rtol=1e-3)
     with pytest.raises(ValueError, match="lost when they left jit"):
         jp.predict(centred([10.0]), KEY, jax.jit(lambda x: fit(x).values)(rows[0]))
+
+
+def test_so_is_the_mean_of_a_covariate_that_is_modelled():
+    @jp.model
+    def joint(site):
+        x = site("x", jp.Normal(0, 9))
+        site("y", jp.Normal(site.record("mean", site("b", jp.Normal()) * (x - x.mean())), 1))
+
+    fit = as_if_saved(fit_of(jp.condition(joint(), x=[1.0, 2, 3], y=np.zeros(3)), 1, b=1.0))
+    new = jp.condition(joint(), x=[5.0, 6], y=[3.0, 4])
+    assert_allclose(jp.log_likelihood(new, fit)["y"], stats.norm.logpdf([[0, 0]]), rtol=1e-6)
+    assert_allclose(first_prediction("mean", new, fit, keep="x"), [3, 4])
+
+
+def test_a_statistic_inside_a_scan_is_refused():
+    @jp.model
+    def stepwise(site, x):
+        b = site("b", jp.Normal())
+        site.scan(lambda site, _, now: (None, site("y", jp.Normal(b * (now - x.mean())))), None, x)
+
+    with pytest.raises(ValueError, match=r"inside a loop.* the rows of 'x'"):
+        jp.predict(stepwise(NEW.x), KEY, fit_of(stepwise(OLD.x), 1, b=1.0))

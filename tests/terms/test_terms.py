@@ -86,7 +86,7 @@ def test_linear_is_a_design_matrix_with_a_baseline(table):
     draw, values = a_draw(model)
     design = np.c_[ROWS.x, ROWS.region == "north", ROWS.region == "west"]
     assert_allclose(
-        values["t.value"], values["t.intercept"] + design @ draw["t.weights"], atol=1e-4
+        values["t.value"], values["t.intercept"] + design @ values["t.weights"], atol=1e-4
     )
     fit = fit_of(model, 1, **draw)
     assert dict(fit._memory.labels.coords)["t.column"] == ("x", "region:north", "region:west")
@@ -100,12 +100,17 @@ def test_linear_is_a_design_matrix_with_a_baseline(table):
 
 def test_an_unseen_group_gets_correlated_effects():
     known = {
-        "t.scale": [2.0, 0.5],
+        "t.standard_scale": [2.0, 0.5],
         "t.correlation": [[1, 0.6], [0.6, 1]],
-        "t.effects": np.ones((3, 2)),
+        "t.standard_effects": np.ones((3, 2)),
     }
     fit = fit_of(regression(ROWS, TERMS["varying"]), **known)
-    new = pd.DataFrame({"x": ROWS.x.mean() + np.array([0, 1, 1]), "region": ["new", "new", "east"]})
+    new = pd.DataFrame(
+        {
+            "x": ROWS.x.mean() + ROWS.x.std(ddof=0) * np.array([0, 1, 1]),
+            "region": ["new", "new", "east"],
+        }
+    )
     at_mean, further, seen = np.asarray(
         jp.predict(regression(new, TERMS["varying"]), KEY, fit)["t.value"]
     ).T
@@ -205,6 +210,18 @@ def test_a_basis_that_is_too_coarse_gets_the_size_to_use():
         fit(28)
     (message,) = (str(x.message) for x in caught if "too coarse" in str(x.message))
     assert int(message.split("size=")[1].split()[0]) > 28
+
+
+def test_weights_are_fitted_and_reported_in_any_units():
+    u = RANDOM.random((400, 3))
+    df = pd.DataFrame([1.7e9, 0, 0] + u * (units := np.array([1e3, 1e6, 1e-7])), columns=[*"abc"])
+
+    @jp.model
+    def counts(site, df):
+        site("y", jp.Poisson(log_rate=jp.terms.linear(site, "t", df, ["a", "b", "c"])))
+
+    run = jp.nuts(jp.condition(counts(df), y=RANDOM.poisson(np.exp(2 + u @ [1, 0.5, -1]))), KEY)
+    assert_allclose(run.draws["t.weights"].mean((0, 1)) * units, [1, 0.5, -1], atol=0.2)
 
 
 def test_priors_can_be_replaced():

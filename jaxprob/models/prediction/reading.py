@@ -8,6 +8,7 @@ from jaxprob.core import labels as labelling
 from jaxprob.core.arrays import AnyArray, to_device
 from jaxprob.core.columns import Names
 from jaxprob.core.display import listing
+from jaxprob.core.inputs import as_data
 from jaxprob.models import narrowing
 from jaxprob.models.data import alignment
 from jaxprob.models.data.arguments import Arguments
@@ -130,6 +131,13 @@ def _with_categories(arguments: Arguments, memory: Memory) -> Arguments:
         recoded = alignment.with_categories(array, tags, labels, repr(name))
         if recoded is not array:
             changed[name] = recoded, tags.replace(categories=labels)
+    # A column that the fit read as numbers has those numbers, and not their codes.
+    plain = {f"{frame}.{x}" for frame, columns in memory.layout.columns for x in columns}
+    for name, labels in arguments.categories.items():
+        if name in plain - fitted.keys() and set(map(labelling.kind_of, labels)) == {"numbers"}:
+            codes = np.nan_to_num(np.asarray(arguments.by_name[name]), nan=len(labels)).astype(int)
+            values = np.array([*labels, *[np.nan] * (len(labels) in codes)])[codes]
+            changed[name] = as_data(values, repr(name)), Tags()
     return arguments.with_arrays(changed)
 
 
