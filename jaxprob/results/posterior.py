@@ -88,12 +88,16 @@ class Result:
     @property
     def warnings(self) -> list[str]:
         """What is wrong with this result and what to try, in words. It is empty if nothing is."""
-        found, limits = super().warnings, vars(self)["_memory"].layout.limits  # type: ignore[misc]
+        return [*super().warnings, *self._exceeded_limits()]  # type: ignore[misc]
+
+    def _exceeded_limits(self) -> list[str]:
+        """The warnings that the model asks for by `site.warn_above`."""
+        found, limits = [], vars(self)["_memory"].layout.limits
         draws = self._posterior().draws if limits and not self._added_axes else {}  # type: ignore[attr-defined]
         for name, (most, message) in limits:
             if name in draws and np.median(values := np.asarray(gathered(draws[name]))) > most:
                 found.append(message.format(_HEADROOM * np.quantile(values, 0.9)))
-        return list(found)
+        return found
 
     def summary(self, *sites: str) -> Summary:
         """A table with a row for each scalar: moments, quantiles and diagnostics.

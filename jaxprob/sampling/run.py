@@ -255,7 +255,8 @@ def finish(outcome: session.Outcome, packing: Packing, analysis: Analysis) -> Ru
     run = Run._of(SavedRun(plan, packing, target.angles, state, draws, memory=memory), target)
     if mixing is None:
         return run._announced()
-    for message in find_problems(jax.tree.map(np.asarray, run._findings()), mixing):
+    problems = find_problems(jax.tree.map(np.asarray, run._findings()), mixing)
+    for message in *problems, *run._exceeded_limits():
         warn(message)
     return run
 
