@@ -220,6 +220,7 @@ def test_a_doubtful_weight_shows_in_every_effective_sample_size(monkeypatch):
     assert jp.diagnostics.mcse(1.0 * (run.draws > 0)) == pytest.approx(0.04, rel=0.35)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["10 dimensions", "two rates", "hierarchy"])
 def test_tempering_weighs_modes_by_its_round_trips(name):
     problem = PROBLEMS[name]()

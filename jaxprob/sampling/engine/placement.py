@@ -179,7 +179,7 @@ class InThreads:
 
     def repeated(self, spec: BlockSpec, group: ChainInput) -> Callable[[Noise], np.ndarray]:
         """For many brief calls on one group that differ in their noise alone, in this thread."""
-        small = jax.device_put(self._groups(spec, group)[0].small)
+        small = self._groups(spec, group)[0].small
         return lambda noise: self._run(spec, _Bundle(small, noise))
 
     def _groups(self, spec: BlockSpec, chains: ChainInput) -> list[_Bundle]:
