@@ -50,7 +50,7 @@ class Survey(NamedTuple):
     peaks: list[Peak]  # those that may matter, the heaviest first, in one labelling each
     labellings: tuple[Labelling, ...]
     is_settled: bool  # its last round found nothing new that matters
-    holds_all_visits: bool  # there is one such peak, and every chain is at it
+    holds_all_visits: bool  # every chain is at such a peak, and none needs relabelling
     is_all_visited: bool  # every such peak has a chain
     num_starts: int
 
@@ -96,7 +96,7 @@ def search(
             if state.gradients > budget or len(state.leaders()) > MOST_MODES:
                 break
     leaders = state.leaders()
-    is_home = len(leaders) == 1 and set(state.homes) <= {leaders[0]} and not state.labellings
+    is_home = set(state.homes) <= set(leaders) and not state.labellings
     is_all_visited = set(leaders) <= set(state.homes) and not state.labellings
     peaks = [state.peaks[i] for i in leaders]
     is_settled &= len(peaks) <= MOST_MODES

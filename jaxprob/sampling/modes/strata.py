@@ -75,6 +75,8 @@ def set_up(host: Host, state: RunState, found: Survey) -> RunState:
     everyone |= {stratum.mode: stratum for stratum in strata}
     state = state.after_paying(sum(x.chains.num_gradients.sum() for x in everyone.values()))
 
+    if len(strata) == 1 and found.holds_all_visits:  # the peaks were one mode after all
+        return state
     kept = [i for i in np.argsort(-shares.weights) if shares.weights[i] >= _LEAST_WEIGHT]
     state = state.with_groups([strata[i].chains.unpaid() for i in kept])
     if len(kept) == 1:

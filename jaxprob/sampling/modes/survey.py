@@ -50,7 +50,7 @@ def survey_modes(host: Host, state: RunState) -> RunState:
             reached = search(from_top, whitening, random, budget / 8, visits, found.peaks)
         state = tempering.with_leg(state, reached, random)
         state = state.replace(atlas=strata.outline(host, home, reached))
-    elif not found.holds_all_visits:
+    elif len(found.peaks) > 1 or not found.holds_all_visits:
         # With many unknowns, as under a horseshoe prior, each chain may have a peak to itself.
         is_doubtful = found.is_all_visited and len(whitening.scales) > LARGEST_DENSE
         overlap, gradients = _do_chains_overlap(host, home) if is_doubtful else (False, 0)
