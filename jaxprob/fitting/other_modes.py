@@ -44,8 +44,8 @@ class OtherModes(NamedTuple):
     @classmethod
     def search(cls, analysis: Analysis, key: Array) -> Self:
         """It finds nothing under `jit` or `vmap`."""
-        target = analysis.target
-        if is_inside_trace() or is_traced(target, key) or target.size == 0:
+        target, closed_over = analysis.target, analysis.outline.code.consts
+        if is_inside_trace() or is_traced(target, key, closed_over) or target.size == 0:
             return cls(target, None)
         if any(map(is_sharded, jax.tree.leaves(target))):
             return cls(target, None)

@@ -186,7 +186,7 @@ def _sample(
     options = _Options(tuning, num_chains, progress, checkpoint, mesh)
 
     staged = None if saved and saved.plan.is_widened else StagedTarget.of(analysis, passes)
-    is_eager = not (is_inside_trace() or is_traced(analysis.target, plan))
+    is_eager = not (is_inside_trace() or is_traced(staged and staged.gradient, plan))
     needs_float64 = staged is None or (staged.needs_float64 and is_eager and not saved)
     wide = analysed_in_float64(analysis.target) if needs_float64 else None
     if wide is None:

@@ -201,7 +201,7 @@ sample(checkpoint=sys.argv[1])
 def test_a_run_that_is_killed_again_and_again_gives_the_same_draws(tmp_path):
     """In early warm-up, in the middle of a write in late warm-up, and while it samples."""
     path, root, reached = tmp_path / "chains.zip", pathlib.Path(__file__).parents[2], []
-    for moment in ("replace", "3"), ("fsync", "13"), ("replace", "3"):
+    for moment in ("replace", "3"), ("fsync", "13"), ("replace", "4"):
         command = [sys.executable, "-c", DYING, path, *moment]
         assert subprocess.run(command, cwd=root, timeout=120).returncode == -signal.SIGKILL
         with zipfile.ZipFile(path) as archive:
