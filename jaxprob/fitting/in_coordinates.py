@@ -14,7 +14,6 @@ from jaxprob.distributions.multivariate.multivariate_normal import MultivariateN
 from jaxprob.random import variates
 from jaxprob.targets.bound import BoundDensity
 from jaxprob.targets.whitening import SkewedGaussian, standard_log_prob
-from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import call_traced
 
 _NUM_DRAWS = 4000  # from which its moments are estimated
@@ -47,9 +46,7 @@ class InCoordinates(Distribution, guarded=False):
             jax.random.fold_in(key, 2), (*shape, density.num_integrated), u.dtype
         )
         whole = jnp.concatenate([u, noise], -1)
-        position, log_det = map_in_blocks(
-            lambda x: density.view(x)[:2], whole, shape, self._at_once
-        )
+        position, log_det = density.over_draws(lambda x: density.view(x)[:2], whole)
         return position, log_prob + standard_log_prob(noise) - log_det
 
     def log_prob(self, x: Any) -> Array:
@@ -59,20 +56,13 @@ class InCoordinates(Distribution, guarded=False):
             own = self.base.log_prob(u) + standard_log_prob(noise)
             return own - self.density.view(whole).log_det
 
-        x = as_float(x, "The value")
-        return map_in_blocks(at, x, x.shape[:-1], self._at_once)
+        return self.density.over_draws(at, as_float(x, "The value"))
 
     def mean(self) -> Array:
         return self._draws().mean(0)
 
     def variance(self) -> Array:
         return self._draws().var(0)
-
-    @property
-    def _at_once(self) -> int | None:
-        """A factor for each of many draws at once is slower than one after the other."""
-        coordinates = self.density.density.coordinates
-        return None if coordinates is None else coordinates.draws_at_once
 
     def _draws(self) -> Array:
         return call_traced(lambda own: own.sample(jax.random.key(0), (_NUM_DRAWS,)), self)

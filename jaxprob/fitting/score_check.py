@@ -17,6 +17,7 @@ from jaxprob.core.arrays import AnyArray
 from jaxprob.diagnostics._verdicts import flagged
 from jaxprob.targets.packing import Packing
 from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import hoisted
 
 NUM_DRAWS = 256
 # A ridge through many elements shows less in each than it costs, so the limit on v is strict.
@@ -32,7 +33,8 @@ class ScoreCheck(NamedTuple):
     @classmethod
     def of(cls, log_density: Callable[[Array], Array], w: Array, packing: Packing) -> Self:
         """`log_density` is that of w, of which there are standard normal rows."""
-        scores = map_in_blocks(jax.grad(log_density), w, w.shape[:1], at_once=16) + w
+        score = hoisted(jax.grad(log_density), w[0])
+        scores = map_in_blocks(score, w, w.shape[:1], at_once=1) + w
         scores = jnp.where(jnp.isfinite(scores), scores, -w)
         # A few draws far in a tail must not condemn a guide, nor noise among thousands of elements.
         scores = scores.clip(-3, 3)

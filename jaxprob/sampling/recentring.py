@@ -24,7 +24,7 @@ from jaxprob.sampling.state import ChainStates, Draws
 from jaxprob.targets.coordinates import Coordinates, Surrogates, View
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
-from jaxprob.tracing.staging import compile_ahead
+from jaxprob.tracing.staging import compile_ahead, hoisted
 
 _MOST_NUMBERS = 2**18  # in the points that one call views
 _EFFECTS_STREAM = np.uint32(2**32 - 2)  # the sampler folds in counts, which never get so far
@@ -140,12 +140,13 @@ def _view_all(
     """The views of the first `length` points of each chain. The rest of the result is 0."""
     count = len(positions)
 
-    @jax.jit  # so that it is traced once
     @target.compact
-    def view(position: Array, gradient: Array) -> Packed:
+    def view_one(position: Array, gradient: Array) -> Packed:
         return Packed.of(
             coordinates.view(target, evidence.open(), other.open(), position, gradient)
         )
+
+    view = jax.jit(hoisted(view_one, positions[0, 0], gradients[0, 0]))
 
     def add(i: Array, views: Packed) -> Packed:
         place = i % count, i // count

@@ -1,6 +1,7 @@
 """A density with the parameters of its coordinates, as a pytree that a fit or a potential holds."""
 
-from typing import Self
+from collections.abc import Callable
+from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +11,15 @@ from jax import Array
 from jaxprob.core.arrays import AnyArray, PyTree
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.targets.analysis import Analysis
-from jaxprob.targets.coordinates import Surrogates, View
+from jaxprob.targets.coordinates import LATENT, Surrogates, View
 from jaxprob.targets.density import Density
 from jaxprob.targets.packing import Packing
 from jaxprob.targets.prepare import Passes, prepare
 from jaxprob.targets.target import Target
+from jaxprob.tracing.mapping import map_in_blocks
+from jaxprob.tracing.staging import hoisted
+
+T = TypeVar("T")
 
 
 class _Plan:
@@ -89,6 +94,14 @@ class BoundDensity(Pytree):
     def log_density(self, u: Array) -> Array:
         value = self.density.log_density(u, self.surrogates)
         return value if self.offset is None else value + self.offset
+
+    def over_draws(self, f: Callable[[Array], T], draws: Array) -> T:
+        """Map a function of this density over all axes but the last."""
+        coordinates, at_once = self.density.coordinates, self.target.draws_at_once
+        if LATENT in (self.surrogates or ()) and coordinates is not None:
+            f = hoisted(f, jax.ShapeDtypeStruct(draws.shape[-1:], draws.dtype))
+            at_once = coordinates.draws_at_once or at_once
+        return map_in_blocks(f, draws, draws.shape[:-1], at_once)
 
     def view(
         self, whole: Array, other: Surrogates | None = None, gradient: AnyArray = None

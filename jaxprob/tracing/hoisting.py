@@ -23,19 +23,22 @@ class _Fixed(NamedTuple):
     saves_work: bool  # whether anything costly went into it
 
 
-def hoist(jaxpr: Any, constants: Sequence[Any], *fixed: Any) -> Callable[..., list[Any]]:
+def hoist(
+    jaxpr: Any, constants: Sequence[Any], *fixed: Any, keeps_rules: bool = False
+) -> Callable[..., list[Any]]:
     """A jaxpr as a function of its last inputs. What needs only the first is computed right now.
 
-    Cheap terms are left in place, where they fuse into the loops that use them. Derivative rules
-    are dropped, so the jaxpr must not be differentiated afterwards.
+    Cheap terms are left in place, where they fuse into the loops that use them. Unless it
+    `keeps_rules`, the jaxpr must not be differentiated afterwards.
     """
     hoisted: dict[int, list[Any]] = {}
+    opened = {"jit": BODIES["jit"]} if keeps_rules else BODIES
 
     def walk(varying: list[Any], act: Callable[[int, JaxprEqn, list[Any]], list[Any]]) -> list[Any]:
         numbers = itertools.count()
 
         def apply(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
-            if (name := BODIES.get(equation.primitive.name)) is not None:
+            if (name := opened.get(equation.primitive.name)) is not None:
                 return interpret(equation.params[name], inputs, apply, _given)
             return act(next(numbers), equation, inputs)
 

@@ -9,17 +9,21 @@ import functools
 import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import Executor, Future
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from jaxprob.core.arrays import is_traced
+from jaxprob.core.precision import default_platform
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.tracing.fingerprints import Fingerprinter
 from jaxprob.tracing.hoisting import hoist
 from jaxprob.tracing.jaxprs import detached, pruned
 
+T = TypeVar("T")
+
+_LONG = 400  # equations
 _LARGEST_INLINED = 32  # the compiler folds small constants away; large ones only slow it down
 _MOST_PROGRAMS = 48  # that are kept compiled. A model's run takes two or three
 
@@ -75,6 +79,13 @@ def stage(f: Callable[..., Any], *args: Any) -> Program:
     return Program(constants, _Code(closed, inlined, jax.tree.structure(output)))
 
 
+def hoisted(f: Callable[..., T], *example: Any) -> Callable[..., T]:
+    """`f`, for a loop. What it works out from its closure alone is computed here, once."""
+    program = stage(f, *example)
+    rest = hoist(program.code.jaxpr, program._ordered(), keeps_rules=True)
+    return lambda *args: program.code.output.unflatten(rest(*jax.tree.leaves(args)))
+
+
 def call_traced(f: Callable[..., Any], *args: Any) -> Any:
     """`f(*args)`, with `f` seeing tracers however it is called, as if under `jit`."""
     return traced_once(f)(*args)
@@ -96,13 +107,19 @@ def call_staged(program: Program, *args: Any) -> Any:
     """Compiled, unless it is part of a trace."""
     if is_traced(program, args):
         return program(*args)
-    return jitted(_run, program.code)(program.constants, *jax.tree.leaves(args))
+    return _compiled(program.code)(program.constants, *jax.tree.leaves(args))
 
 
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
 def jitted(f: Callable[..., Any], *fixed: Hashable, **options: Hashable) -> jax.stages.Wrapped:
     """`f` after its first arguments. With static ones, `jit` would keep every program for good."""
     return jax.jit(functools.partial(f, *fixed), compiler_options=options or None)
+
+
+def _compiled(code: _Code) -> jax.stages.Wrapped:
+    """LLVM's heavier passes add a third to the compile time, which only a short program repays."""
+    is_long = len(code.jaxpr.eqns) > _LONG and default_platform() == "cpu"
+    return jitted(_run, code, **({"xla_backend_optimization_level": 1} if is_long else {}))
 
 
 def _run(code: _Code, constants: dict[int, Any], *args: Any) -> Any:
@@ -127,7 +144,7 @@ class Compiling(NamedTuple):
 def compile_ahead(threads: Executor, f: Callable[..., Any], *args: Any) -> Compiling:
     """It is traced here, where the caller's JAX options hold."""
     program = f if isinstance(f, Program) else stage(f, *args)
-    lowered = jitted(_run, program.code).lower(program.constants, *jax.tree.leaves(args))
+    lowered = _compiled(program.code).lower(program.constants, *jax.tree.leaves(args))
     return Compiling(program, threads.submit(lowered.compile), lowered.out_info)
 
 

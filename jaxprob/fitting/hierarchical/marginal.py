@@ -24,8 +24,9 @@ from jaxprob.targets.passes.gaussian.likelihood import Expansion, Likelihood
 from jaxprob.targets.passes.gaussian.structure import Structure, apply
 from jaxprob.targets.target import Target
 
-_MOST_STEPS, _MOST_HALVINGS = 100, 40
-_NEWTON_STEPS = 4  # that an evaluation is expected to take
+_MOST_STEPS = 200
+_NEWTON_STEPS = 4  # as which an evaluation is counted
+_OVERHEAD = 3e5  # nanoseconds of a call
 
 
 class Evaluation(NamedTuple):
@@ -45,7 +46,7 @@ class Marginal:
     def cost(self) -> float:
         """Of an evaluation, in about nanoseconds."""
         cost = self.coordinates.precision.cost
-        return _NEWTON_STEPS * cost if self.coordinates.structure.terms else cost
+        return _OVERHEAD + (_NEWTON_STEPS * cost if self.coordinates.structure.terms else cost)
 
     @full_precision()
     def evaluate(self, target: Target, theta: Array, start: Array, jacobian: Array) -> Evaluation:
@@ -119,31 +120,31 @@ class _Given(NamedTuple):
         return Conditional.of(factor, x, jax.grad(self.objective)(x), self.structure.constraints())
 
     def climb(self, start: Array) -> Array:
-        """To the mode. Each step is halved until it gains, or its loss is only rounding."""
+        """To the mode. A step is halved until it gains, or its loss is only rounding.
+
+        The start is the first step, from 0. Steps and halvings share a loop, so it compiles once.
+        """
         eps = float(jnp.finfo(start.dtype).eps)
 
-        def step(state: _Climb) -> _Climb:
-            conditional, height = self.conditional(state.x), self.objective(state.x)
-            move, floor = conditional.place(0.0) - state.x, height - 30 * eps * (1 + abs(height))
-            rate = jax.lax.while_loop(
-                lambda rate: (
-                    ~(self.objective(state.x + rate * move) >= floor)
-                    & (rate > 2.0**-_MOST_HALVINGS)
-                ),
-                lambda rate: rate / 2,
-                jnp.ones((), start.dtype),
-            )
-            return _Climb(state.x + rate * move, conditional.decrement(), state.steps + 1)
+        def attempt(last: _Climb) -> _Climb:
+            x = last.x + last.move
+            height, conditional = self.objective(x), self.conditional(x)
+            new = _Climb(x, height, conditional.place(0.0) - x, conditional.decrement(), last.steps)
+            has_gained = height >= last.height - 30 * eps * (1 + abs(height))
+            has_gained &= jnp.isfinite(height + new.decrement)
+            halved = last._replace(move=last.move / 2)
+            found = jax.tree.map(lambda a, b: jnp.where(has_gained, a, b), new, halved)
+            return found._replace(steps=last.steps + 1)
 
         def goes_on(state: _Climb) -> Array:
             """Newton's method squares its error, so the last step leaves next to none."""
-            return (state.decrement > eps**0.5 * max(1, len(start) / 100)) & (
-                state.steps < _MOST_STEPS
-            )
+            tolerance = eps**0.4 * max(1, len(start) / 100)
+            return (state.decrement > tolerance) & (state.steps < _MOST_STEPS)
 
-        start = jnp.where(jnp.isfinite(self.objective(start)), start, 0)
-        first = _Climb(start, jnp.asarray(np.inf, start.dtype), jnp.int32(0))
-        return jax.lax.while_loop(goes_on, step, first).x
+        inf = jnp.asarray(np.inf, start.dtype)
+        first = _Climb(jnp.zeros_like(start), -inf, start, inf, jnp.int32(0))
+        end = jax.lax.while_loop(goes_on, attempt, first)
+        return end.x + end.move
 
     def through_the_mode(self, conditional: Conditional, mode: Array, tilts: Array) -> Array:
         """The gradient in theta of the log determinant, as the mode follows theta.
@@ -161,5 +162,7 @@ class _Given(NamedTuple):
 
 class _Climb(NamedTuple):
     x: Array
-    decrement: Array  # the squared length of the last step, in standard deviations
+    height: Array
+    move: Array
+    decrement: Array  # the squared length of the whole step, in standard deviations
     steps: Array

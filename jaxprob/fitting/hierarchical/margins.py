@@ -22,7 +22,7 @@ _FAR, _NEAR = np.array([1, 2, 3.5, 6, 11]), np.array([1.5, 7])  # in standard de
 _SCORES = np.linspace(-2.75, 2.75, 23)  # of the quantiles that a margin is fitted to
 _SKEWS, _TAILS = (x.ravel() for x in np.meshgrid(np.arange(-30, 31) / 20, np.arange(14, 33) / 20))
 _BUDGET = 3e9  # nanoseconds for the draws
-_FEWEST_DRAWS, _MOST_DRAWS = 100, 600
+_FEWEST_DRAWS, _DRAWS_FOR_EACH, _MOST_DRAWS = 64, 80, 800
 _WIDENING = 1.2  # of the proposal
 
 
@@ -34,10 +34,10 @@ class Margins(NamedTuple):
 
 def fit_margins(log_densities: LogDensities, summit: Summit, cost: float) -> Margins:
     xp, dtype = host.array_module(summit), summit.theta.dtype
-    count = int(min(_BUDGET / cost, _MOST_DRAWS))
+    count = int(min(_BUDGET / cost, _DRAWS_FOR_EACH * len(summit.theta), _MOST_DRAWS))
     spreads = xp.sqrt(summit.covariance.diagonal())
     correlation = summit.covariance / spreads / spreads[:, None]
-    distances = _FAR if count >= len(spreads) * len(_FAR) else _NEAR
+    distances = _FAR if _BUDGET / cost >= len(spreads) * len(_FAR) else _NEAR
     scores, log_widths = _profiles(log_densities, summit, correlation * spreads, distances)
     quantiles = summit.theta[:, None] + spreads[:, None] * scores
     guide = _through(quantiles, correlation, dtype)

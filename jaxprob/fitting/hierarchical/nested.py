@@ -34,7 +34,7 @@ from jaxprob.targets.whitening import SkewedGaussian
 from jaxprob.tracing.staging import call_staged, call_traced
 
 _MOST_SHARED = 200  # unknowns, each of which costs a dozen evaluations
-_BUDGET = 1e6  # nanoseconds of one evaluation, up to which there are several starts
+_BUDGET = 2e6  # nanoseconds of one evaluation, up to which there are several starts
 _FAR = 7.0  # on unconstrained space: where a scale is a thousandth of what it was
 _SCALES = constraints.positive, constraints.nonnegative
 _MANY_GROUPS = 50  # from which Laplace's bias matters beside the posterior's spread
@@ -123,11 +123,12 @@ class Nested(NamedTuple):
         shapes = (structure.shared.size,), (structure.size,), ()
         example = (jax.ShapeDtypeStruct(shape, target.dtype) for shape in shapes)
         program = self.analysis.stage(self.density.passes.key, self.marginal.evaluate, *example)
+        program, data = jax.device_put((program, target))
         weight = np.asarray(jacobian, target.dtype)
 
         def evaluate(theta: AnyArray, start: AnyArray) -> Evaluation:
             theta = theta.astype(target.dtype)
-            return host.on_host(call_staged(program, target, theta, start, weight))
+            return host.on_host(call_staged(program, data, theta, start, weight))
 
         return evaluate
 

@@ -101,7 +101,7 @@ def _noise(problem: Problem, stage: AnyArray, number: AnyArray) -> Array:
 
 def _evaluate(problem: Problem, positions: Array, row: Array) -> tuple[Array, Array]:
     slope = jax.value_and_grad(problem.log_density)
-    return problem.over_draws(lambda x: slope(x, row), positions)
+    return problem.density.over_draws(lambda x: slope(x, row), positions)
 
 
 def _approach(
@@ -159,4 +159,4 @@ def _weigh(
 def _weigh_compiled(problem: Problem, frame: NaturalState) -> Weights:
     """On all the data."""
     log_density = problem.density.log_density
-    return _weigh(problem, frame, _noise, lambda x: problem.over_draws(log_density, x))
+    return _weigh(problem, frame, _noise, lambda x: problem.density.over_draws(log_density, x))

@@ -70,13 +70,13 @@ def fit_family(
     ) -> tuple[Array, Array]:
         z = family.build(params).sample(key, (problem.num_samples,))
         own = family.build(jax.lax.stop_gradient(params)).log_prob(z)
-        log_weights = problem.over_draws(lambda x: problem.log_density(x, row), z) - own
+        log_weights = problem.density.over_draws(lambda x: problem.log_density(x, row), z) - own
         return log_weights.mean(), log_weights
 
     def finish(problem: Problem, family: Family, params: PyTree) -> tuple[PyTree, Weights]:
         guide = family.build(params)
         u, own = guide.sample_and_log_prob(problem.key_for(_CHECK), (problem.num_checks,))
-        log_densities = problem.over_draws(problem.density.log_density, u)
+        log_densities = problem.density.over_draws(problem.density.log_density, u)
         return guide, Weights(log_densities - own, problem.packing.unpack(u))
 
     family, params = call_traced(begin, problem, frame)

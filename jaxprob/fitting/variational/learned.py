@@ -19,7 +19,6 @@ from jaxprob.targets.coordinates import Surrogates, View
 from jaxprob.targets.passes.gaussian.choice import Latents
 from jaxprob.targets.prepare import Passes
 from jaxprob.targets.whitening import SkewedGaussian
-from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import traced_once
 
 _ROUNDS, _DRAWS = 3, 256
@@ -77,7 +76,7 @@ def _look(problem: Problem, frame: NaturalState, other: Surrogates, number: Arra
     def view(u: Array) -> View:
         return density.view(u, other, jax.grad(density.log_density)(u))
 
-    return map_in_blocks(view, points, (_DRAWS,), at_once=1)
+    return density.over_draws(view, points)
 
 
 class SkewedGuide(Pytree):

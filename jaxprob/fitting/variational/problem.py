@@ -1,7 +1,7 @@
 """What `jp.vi` has been asked to do, and what each way of doing it returns."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 from jax import Array
@@ -16,10 +16,7 @@ from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, Sch
 from jaxprob.targets.bound import BoundDensity
 from jaxprob.targets.packing import Packing
 from jaxprob.targets.target import Target
-from jaxprob.tracing.mapping import map_in_blocks
 from jaxprob.tracing.staging import traced_once
-
-T = TypeVar("T")
 
 _CHECKS, _FEWEST_CHECKS, _MOST_CHECKED_NUMBERS = 4000, 400, 2 * 10**7
 
@@ -45,11 +42,6 @@ class Problem(Pytree):
         affordable = _MOST_CHECKED_NUMBERS // max(self.target.size, 1)
         is_big = bool(self.schedule.batches.names)
         return _FEWEST_CHECKS if is_big else min(max(affordable, _FEWEST_CHECKS), _CHECKS)
-
-    def over_draws(self, f: Callable[[Array], T], draws: Array) -> T:
-        coordinates, at_once = self.density.density.coordinates, self.target.draws_at_once
-        at_once = (coordinates and coordinates.draws_at_once) or at_once
-        return map_in_blocks(f, draws, draws.shape[:1], at_once)
 
     def key_for(self, stage: AnyArray, number: AnyArray = 0) -> Array:
         return jax.random.fold_in(jax.random.fold_in(self.key, stage), number)

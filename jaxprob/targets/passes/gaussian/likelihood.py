@@ -19,7 +19,7 @@ class Expansion(NamedTuple):
 
     pulls: AnyArray
     weights: AnyArray
-    mixture: AnyArray  # the factor of each term of that sum
+    mixture: AnyArray | None = None  # the factor of each term, if the terms serve many thetas
 
 
 class Likelihood(NamedTuple):
@@ -45,7 +45,7 @@ class Likelihood(NamedTuple):
         """By its derivatives. The rows must be separate, so that one product gives all weights."""
         slope, change = jax.jvp(self.gradient, (predictors,), (jnp.ones_like(predictors),))
         weights = (-change).clip(0)  # a row in a heavy tail says nothing of the spread
-        return Expansion((slope + weights * predictors)[None], weights[None], jnp.ones(1))
+        return Expansion((slope + weights * predictors)[None], weights[None])
 
 
 def parameters_of(structure: Structure) -> list[str]:

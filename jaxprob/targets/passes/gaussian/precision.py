@@ -22,7 +22,7 @@ from jaxprob.targets.passes.gaussian.structure import Structure
 from jaxprob.tracing.monomials import Monomials
 from jaxprob.tracing.sparse_forms import CONSTANT, SparseForm, spans
 
-_PER_PRODUCT = 8
+_PER_PRODUCT, _PER_TERM = 10, 20
 _SPARSEST_TABLE = (
     10  # cells for each term. A product with a table is so much quicker than a scatter
 )
@@ -129,7 +129,7 @@ class _Terms(NamedTuple):
 
     def tabulated_total(self, coefficients: Array, size: int) -> Array:
         """The same, after adding up by monomial. A sampler does that much outside its loop."""
-        values = jnp.asarray(self.values, coefficients.dtype)
+        values = self.values.astype(coefficients.dtype)
         used, numbers = np.unique(self.monomials, return_inverse=True)
         cells, groups = np.unique(numbers * size + self.places, return_inverse=True)
         if len(used) * size > _SPARSEST_TABLE * len(cells):
@@ -139,7 +139,9 @@ class _Terms(NamedTuple):
         return jnp.matmul(take(coefficients, used), table, precision=every_digit())
 
 
-def _added(values: Array, places: np.ndarray, size: int) -> Array:
+def _added(values: AnyArray, places: np.ndarray, size: int) -> AnyArray:
+    if isinstance(values, np.ndarray):
+        return np.bincount(places, values, size).astype(values.dtype)
     return jax.ops.segment_sum(values, places.astype(np.int32), size, mode="promise_in_bounds")
 
 
@@ -151,7 +153,8 @@ class Precision:
         self._entries = pattern.entries(split)
         self._places = [self.layout.places(x.first, x.second) for x in self._entries]
         # Of a factor and its gradient, in about nanoseconds.
-        self.cost = ordering.cost + _PER_PRODUCT * len(self._entries[1].rows)
+        terms = len(pattern.structure.residuals.rows) + len(predictors.rows)
+        self.cost = ordering.cost + _PER_PRODUCT * len(self._entries[1].rows) + _PER_TERM * terms
         self._slopes = pattern.gaussian.summed().both_ways(), pattern.others.both_ways()
 
     def factor(self, coefficients: Array, expansion: Expansion) -> Factor:
@@ -193,5 +196,8 @@ class Precision:
         pairs = zip(jnp.asarray(expansion.pulls), jnp.asarray(expansion.weights), strict=True)
         parts, count = [weighted(*pair) for pair in pairs], len(coefficients)
         parts = [x._replace(monomials=x.monomials + n * count) for n, x in enumerate(parts)]
+        total, terms = fixed.tabulated_total(coefficients, size), _Terms.joined(parts)
+        if expansion.mixture is None:
+            return total + terms.total(coefficients, size)
         mixed = jnp.outer(expansion.mixture, coefficients).ravel().astype(coefficients.dtype)
-        return _Terms.joined([fixed, *parts]).tabulated_total(mixed, size)
+        return total + terms.tabulated_total(mixed, size)
