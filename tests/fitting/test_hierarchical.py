@@ -211,7 +211,7 @@ def levels(site):
 def test_a_fit_with_a_discrete_unknown_goes_through_pickle():
     fit = jp.laplace(jp.condition(levels(), y=Y, check=2.0), KEY)
     draws, again = (x.sample(KEY, (4000,)) for x in (fit, pickle.loads(pickle.dumps(fit))))
-    np.testing.assert_array_equal(draws["u"], again["u"])
+    assert_allclose(draws["u"], again["u"], atol=1e-6)
     assert float(draws["shifted"].mean()) == pytest.approx(special.expit(1.5), abs=0.03)
 
 

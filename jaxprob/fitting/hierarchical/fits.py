@@ -1,6 +1,7 @@
 """Choose how a hierarchical model is fitted: nested, or else in the sampler's coordinates."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from jax import Array
@@ -8,10 +9,10 @@ from jax import Array
 from jaxprob.core import host
 from jaxprob.core.arrays import AnyArray, is_traced
 from jaxprob.core.progress import Bar
+from jaxprob.fitting.hierarchical.averaged import averaged_mode
 from jaxprob.fitting.hierarchical.nested import Nested, NestedFit
 from jaxprob.fitting.importance import log_mean_weight
-from jaxprob.fitting.minimizing.landscape import Landscape
-from jaxprob.fitting.minimizing.minimize import Minimum, best_of
+from jaxprob.fitting.minimizing.minimize import Minimum
 from jaxprob.fitting.minimizing.optimizers import Optimizer
 from jaxprob.fitting.other_modes import Account, OtherModes
 from jaxprob.fitting.variational.annealing import Schedule
@@ -25,6 +26,8 @@ from jaxprob.targets.prepare import Passes
 from jaxprob.targets.starts import Starts
 from jaxprob.targets.target import Sites
 from jaxprob.tracing.staging import call_traced
+
+T = TypeVar("T")
 
 _NUM_SAMPLES = 16  # for each step of a guide
 
@@ -44,18 +47,26 @@ class Hierarchy(NamedTuple):
         """Of the shared unknowns' marginal density, with the effects at their conditional mode."""
         with np.errstate(all="ignore"):
             if (nested := Nested.for_a_mode(self.analysis, self.effects)) is not None:
-                found, account = nested.mode(self._starts(), jacobian, self.max_steps)
+                found, account = self._run(
+                    lambda: nested.mode(self._starts(), jacobian, self.max_steps)
+                )
                 if is_traced(found.loss) or np.isfinite(found.loss):
                     return found, account
-            return self._mode_in_coordinates(jacobian)
+            return self._run(lambda: self._mode_in_coordinates(jacobian))
 
     def posterior(self) -> NestedFit:
         with np.errstate(all="ignore"):
             if (nested := Nested.for_a_posterior(self.analysis, self.effects)) is not None:
-                found = nested.posterior(self._starts(), self.max_steps, self.key)
+                found = self._run(
+                    lambda: nested.posterior(self._starts(), self.max_steps, self.key)
+                )
                 if is_traced(found.log_evidence) or np.isfinite(found.log_evidence):
                     return found
-            return self._posterior_in_coordinates()
+            return self._run(self._posterior_in_coordinates)
+
+    def _run(self, fit: Callable[[], T]) -> T:
+        """Under `vmap` the host's loops need a trace of their own."""
+        return call_traced(fit) if is_traced(self.analysis.target, self.given, self.key) else fit()
 
     def _starts(self) -> AnyArray:
         """The first is all but 0, but for what the user gave."""
@@ -74,27 +85,12 @@ class Hierarchy(NamedTuple):
         return problem, start if given else others.start_in(density, start), others
 
     def _mode_in_coordinates(self, jacobian: bool) -> tuple[Minimum, Account]:
-        """There each effect is about standard normal, so its mode stands in for its integral."""
         density = BoundDensity.of(self.analysis, Passes(gaussians=False))
         problem, first, others = self._first_guide(density)
         problem, frame = learn_coordinates(problem, first, Bar(False))
-        packing = self.analysis.target.packing
-        shared = () if jacobian else packing.without(self.effects).names
-
-        def loss(density: BoundDensity, params: Sites) -> Array:
-            u = packing.pack(params)
-            return density.target.log_det(density.view(u).position, shared) - density.log_density(u)
-
-        start = packing.unpack(frame.loc[None])
-        found = best_of(
-            Landscape(loss, problem.density, start), start, self.optimizer, self.max_steps
-        )
-
-        def to_z(density: BoundDensity, params: Sites) -> Sites:
-            return packing.unpack(density.view(packing.pack(params)).position)
-
-        z = call_traced(to_z, problem.density, found.params)
-        return found._replace(params=z), others.account_for_minimum(z)
+        options = jacobian, self.optimizer, self.max_steps
+        found = averaged_mode(problem.density, frame, self.effects, *options)
+        return found, others.account_for_minimum(found.params)
 
     def _posterior_in_coordinates(self) -> NestedFit:
         """The curvature at one point would say little, so it is averaged over the Gaussian."""
