@@ -55,7 +55,9 @@ class Marginal:
         mode = given.climb(start) if given.structure.terms else start
         shifts = jnp.zeros(given.structure.predictors.size, theta.dtype)
 
-        def approximate(theta: Array, shifts: Array) -> tuple[Array, tuple[Conditional, Array]]:
+        def approximate(
+            theta: Array, shifts: Array, nudge: Array
+        ) -> tuple[Array, tuple[Conditional, Array]]:
             own = given._replace(theta=theta)
             conditional = own.conditional(mode, shifts)
             x = mode if own.structure.terms else jax.lax.stop_gradient(conditional.place(0.0))
@@ -63,14 +65,17 @@ class Marginal:
                 volume = conditional.log_volume + own.structure.freedom * LOG_SQRT_2PI
             else:
                 volume = self.groups.log_volume(own.likelihood, own.coefficients, x, conditional)
-            return own.log_joint(x, jacobian) + volume, (conditional, x)
+            return own.log_joint(x + nudge, jacobian) + volume, (conditional, x)
 
-        slopes = jax.value_and_grad(approximate, (0, 1), has_aux=True)
-        (value, (conditional, x)), (gradient, tilts) = slopes(theta, shifts)
+        slopes = jax.value_and_grad(approximate, (0, 1, 2), has_aux=True)
+        (value, (conditional, x)), (gradient, tilts, slope) = slopes(theta, shifts, 0 * start)
         if self.groups is not None:
             tilts = jax.grad(lambda shifts: given.conditional(mode, shifts).log_volume)(shifts)
-        elif given.structure.terms:
-            gradient += given.through_the_mode(conditional, x, tilts)
+        else:
+            # The mode is rounded, so some slope is left at it. Under a small scale that is steep.
+            (pull,) = jax.vjp(given.predictors, x)[1](tilts)
+            direction = conditional.solve(pull + slope)
+            gradient += given.through_the_mode(x, direction)
         expansion = given.expansion(x, shifts)
         expansion = expansion._replace(pulls=expansion.pulls + tilts)
         return Evaluation(value, gradient, x, given.sites(x)[0], expansion)
@@ -146,13 +151,11 @@ class _Given(NamedTuple):
         end = jax.lax.while_loop(goes_on, attempt, first)
         return end.x + end.move
 
-    def through_the_mode(self, conditional: Conditional, mode: Array, tilts: Array) -> Array:
-        """The gradient in theta of the log determinant, as the mode follows theta.
+    def through_the_mode(self, mode: Array, direction: Array) -> Array:
+        """The gradient in theta of a function of the mode, as that follows theta.
 
-        `tilts` is its gradient in the predictors.
+        `direction` is the function's gradient in the mode, times the effects' covariance.
         """
-        (pull,) = jax.vjp(self.predictors, mode)[1](tilts)
-        direction = conditional.solve(pull)
 
         def slope(theta: Array) -> Array:
             return jnp.sum(jax.grad(self._replace(theta=theta).objective)(mode) * direction)
