@@ -19,6 +19,8 @@ _PATIENCE = 15, 50  # the least and most steps for which every ascent goes on
 _FIRST_SHARE = 0.01  # of the budget, for which the first batch's ascents all go on
 _NEGLIGIBLE = 10  # a ratio of masses, in nats, which leaves room for the error of Laplace's method
 _NEIGHBOURS = 3  # to which a new peak looks for a way without a dip
+_LEGS = 4  # of an ascent along a ridge, each by the curvature where it begins
+_LEAST_CLIMB = 0.01  # in log density, which shows that a peak was none
 _CLOUD = 256
 
 
@@ -127,7 +129,7 @@ class _Search:
         self.summits: set[int] = set()  # those of them at which the gradient vanishes
         self.typical_masses: dict[int, float] = {}  # of those, by their chains
         self.labellings: tuple[Labelling, ...] | None = None  # until they are looked for
-        self.copies: dict[int, int] = {}  # from a peak to that of which it is a relabelling
+        self.copies: dict[int, int] = {}  # from a relabelling or a shoulder to its peak
         self.novelty = self.gradients = self.num_starts = 0
 
     def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -232,9 +234,8 @@ class _Search:
     def _weigh(self) -> None:
         highest = max(peak.height for peak in self.peaks)
         (contenders,) = np.nonzero([x.height > highest - self._deepest for x in self.peaks])
-        for i in {*contenders.tolist(), *self.homes}:
-            if not np.isnan(self.peaks[i].log_mass):
-                continue
+        fresh = [i for i in {*contenders.tolist(), *self.homes} if np.isnan(self.peaks[i].log_mass)]
+        for i in fresh:
             self.peaks[i] = measured(self.evaluate, self.peaks[i])
             own = [
                 x.as_peak() for x, home in zip(self.visits, self.homes, strict=True) if home == i
@@ -247,8 +248,32 @@ class _Search:
             is_far_below = not self.peaks[i].log_mass > typical.log_mass - 3 - self.size**0.5
             if is_far_below and (i not in self.summits or self.peaks[i].log_mass == -np.inf):
                 self.peaks[i] = typical
+        if self.size <= LARGEST_DENSE:
+            self._merge_shoulders(fresh)
         if len(self.leaders()) > 1:
             self._find_copies()
+
+    def _merge_shoulders(self, numbers: list[int]) -> None:
+        """By another peak's curvature a bent ridge looks level, so climb on by the peak's own."""
+        for i in sorted(numbers, key=lambda i: self.peaks[i].height):
+            leaders = self.leaders()
+            higher = [j for j in leaders if self.peaks[j].height > self.peaks[i].height]
+            if i in leaders and higher and (j := self._peak_above(i, higher)) is not None:
+                self.copies[i] = j
+                self.homes = [j if home == i else home for home in self.homes]
+
+    def _peak_above(self, i: int, candidates: list[int]) -> int | None:
+        peak = self.peaks[i]
+        for _ in range(_LEGS):
+            ends = climb(self.evaluate, peak.position[None], peak.whitening, 0, _PATIENCE[0])
+            if not ends.height[0] > peak.height + _LEAST_CLIMB:
+                return None
+            peak = Peak(ends.position[0], ends.height[0], peak.whitening)
+            is_joined = are_joined(self.evaluate, peak, [self.peaks[j] for j in candidates])
+            if is_joined.any():
+                return candidates[is_joined.argmax()]
+            peak = measured(self.evaluate, peak)
+        return None
 
     def _find_copies(self) -> None:
         relabeller, to_model, leaders = (
