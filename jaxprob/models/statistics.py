@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
-from jax.extend.core import Literal
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 from jaxprob.debug._labels import line_of
 from jaxprob.models.graph import arguments_of, is_data
@@ -112,8 +112,10 @@ class Statistics:
 
     def _tangle_in(self, step: Step) -> str | None:
         provenance, result = self._provenance, next(filter(self._has_rows, step.outputs), None)
-        if step.name == "scan" and self._takes_a_statistic_inside(step):
-            return "computes inside a loop, where the fit cannot keep it, a statistic of"
+        if self._takes_a_statistic_inside(step):
+            return (
+                "computes inside a loop or a branch, where the fit cannot keep it, a statistic of"
+            )
         if result is None:
             return None
         if not is_data(result):
@@ -133,19 +135,8 @@ class Statistics:
 
     def _takes_a_statistic_inside(self, step: Step) -> bool:
         """Of rows that are the same at every step."""
-        body = step.equation.params["jaxpr"].jaxpr
-        pairs = split_scan(step.equation, list(zip(body.invars, step.inputs, strict=True)))[0]
-        rows = {id(variable) for variable, x in pairs if is_data(x) and self._has_rows(x)}
-        for equation in body.eqns if rows else ():
-            operands = {id(x) for x in equation.invars if not isinstance(x, Literal)}
-            if operands and operands <= rows:
-                if (
-                    any(x.primitive.name in (*REDUCTIONS, "sort") for x in equations_in([equation]))
-                    and not equation.outvars[0].aval.shape
-                ):
-                    return True
-                rows.update(map(id, equation.outvars))
-        return False
+        has_rows = [is_data(x) and self._has_rows(x) for x in step.inputs]
+        return any(has_rows) and _reduces_inside(step.equation, has_rows)
 
     def _is_mean_of_rows(self, node: Node) -> bool:
         while node.maker and node.maker.name in (*_RESHAPES, "div") and not self._has_rows(node):
@@ -156,6 +147,46 @@ class Statistics:
             and not self._is_of_the_data(node)
             and bool(self._provenance.used_up(node) & self._rows)
         )
+
+
+def _reduces_inside(equation: JaxprEqn, has_rows: list[bool]) -> bool:
+    """Whether one of its bodies sums or sorts rows of the data alone."""
+    for body, flags in _bodies(equation, has_rows):
+        rows = {id(variable) for variable, flag in zip(body.invars, flags, strict=False) if flag}
+        for inner in body.eqns:
+            own = [id(x) in rows for x in inner.invars]
+            if any(own) and _reduces_inside(inner, own):
+                return True
+            operands = [x for x in inner.invars if not isinstance(x, Literal)]
+            if operands and all(id(x) in rows for x in operands):
+                if _uses_up_rows(inner):
+                    return True
+                rows.update(map(id, inner.outvars))
+    return False
+
+
+def _bodies(equation: JaxprEqn, flags: list[bool]) -> list[tuple[Jaxpr, list[bool]]]:
+    """Each with the flags of its first inputs, which do not change from step to step."""
+    name, params = equation.primitive.name, equation.params
+    if name == "scan":
+        return [(params["jaxpr"].jaxpr, list(split_scan(equation, flags)[0]))]
+    if name == "cond":
+        return [(branch.jaxpr, flags[1:]) for branch in params["branches"]]
+    if name == "while":
+        split = params["cond_nconsts"]
+        return [
+            (params["cond_jaxpr"].jaxpr, flags[:split]),
+            (params["body_jaxpr"].jaxpr, flags[split : split + params["body_nconsts"]]),
+        ]
+    return []
+
+
+def _uses_up_rows(equation: JaxprEqn) -> bool:
+    """To one number, or to one for each column of a table."""
+    before, after = (getattr(x[0].aval, "shape", ()) for x in (equation.invars, equation.outvars))
+    is_shorter = not after or (len(before) > 1 and after in (before[1:], (1, *before[1:])))
+    steps = (x.primitive.name for x in equations_in([equation]))
+    return is_shorter and any(name in (*REDUCTIONS, "sort") for name in steps)
 
 
 def _starts_a_series(node: Node, user: Step) -> bool:

@@ -6,6 +6,7 @@ other rows. So the terms of some rows are compared with those of their two halve
 
 import math
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +14,6 @@ from jax import Array
 
 from jaxprob.core import host
 from jaxprob.core.arrays import AnyArray, is_traced
-from jaxprob.core.display import listing, warn
 from jaxprob.models.model import Model, site_key
 from jaxprob.models.protocol import Request
 from jaxprob.models.trace import log_terms
@@ -22,14 +22,23 @@ from jaxprob.tracing.staging import call_traced
 _TOLERANCE = 1e-3
 
 
+class Separation(NamedTuple):
+    """Of the sites and factors."""
+
+    sums: list[str]  # which are to be scaled up
+    inseparable: list[str]  # which no scaling makes right
+    untried: list[str]  # which are traced or not finite, and whose shape does not tell
+    is_tried: bool  # every one
+
+
 def sums_over_rows(
     model: Model,
     take: Callable[[Model, np.ndarray], Model],
     rows: np.ndarray,
     with_rows: Collection[str],
     reading_rows: Collection[str],
-) -> list[str]:
-    """The sites and factors to scale up. It warns of those that no scaling makes right.
+) -> Separation:
+    """Sort the terms.
 
     Args:
         model: With all its data.
@@ -43,26 +52,23 @@ def sums_over_rows(
         return [_terms_somewhere(take(model, part)) for part in (rows, *np.split(rows, 2))]
 
     whole, first, second = host.on_host(call_traced(terms_of_parts, model))
-    factors, scaled, doubtful = model._outline().of_kind("factor"), [], []
+    factors, found = model._outline().of_kind("factor"), Separation([], [], [], True)
     for name, both in whole.items():
         halves = first[name], second[name]
         if is_traced(both) or not all(np.isfinite(x).all() for x in (both, *halves)):
             is_sum = name in with_rows or (name in reading_rows and name in factors)
-            is_sound = name in with_rows or name not in reading_rows
+            found = found._replace(is_tried=False)
+            if name in reading_rows and name not in with_rows:
+                found.untried.append(name)
         else:
             is_additive = _is_additive(both, *halves)
             is_sum = name in with_rows or (name in reading_rows and is_additive)
             is_mean = not is_sum and _is_close(both, (halves[0] + halves[1]) / 2)
-            is_sound = is_mean or (is_sum and is_additive)
-        scaled += [name] * is_sum
-        doubtful += [name] * (not is_sound)
-    if doubtful:
-        warn(
-            f"Minibatches may give a wrong posterior, since {listing(doubtful)} could not be shown"
-            " to be a sum of one term for each row. Centre or scale the data before the model, and"
-            " give a factor its terms unsummed and apart from any prior. Or fit on all the data."
-        )
-    return scaled
+            if not (is_mean or (is_sum and is_additive)):
+                found.inseparable.append(name)
+        if is_sum:
+            found.sums.append(name)
+    return found
 
 
 def _terms_somewhere(model: Model) -> dict[str, Array]:

@@ -230,3 +230,37 @@ def test_a_statistic_inside_a_scan_is_refused():
 
     with pytest.raises(ValueError, match=r"inside a loop.* the rows of 'x'"):
         jp.predict(stepwise(NEW.x), KEY, fit_of(stepwise(OLD.x), 1, b=1.0))
+
+
+@pytest.mark.parametrize(
+    "centre",
+    [
+        lambda x, b: jax.lax.cond(b > 0, lambda: x - x.mean(), lambda: x),
+        lambda x, b: jax.lax.while_loop(lambda s: s[0] < b, lambda s: (b, x / x.std()), (0.0, x))[
+            1
+        ],
+        lambda x, b: jax.lax.fori_loop(
+            0, 2, lambda _, s: jax.lax.cond(b > 0, lambda: x - x.max(), lambda: s), x
+        ),
+    ],
+    ids=["cond", "while", "nested"],
+)
+def test_a_statistic_inside_a_branch_or_a_loop_is_refused(centre):
+    @jp.model
+    def branching(site, x):
+        b = site("b", jp.Normal())
+        site("y", jp.Normal(b * centre(1.0 * x, b)))
+
+    with pytest.raises(ValueError, match=r"inside a loop or a branch.* the rows of 'x'"):
+        jp.predict(branching(NEW.x), KEY, fit_of(branching(OLD.x), 1, b=1.0))
+
+
+def test_a_branch_that_keeps_the_rows_apart_predicts_new_ones():
+    @jp.model
+    def branching(site, x):
+        b = site("b", jp.Normal())
+        mean = jax.lax.cond(b > 0, lambda: (x * x).sum(1), lambda: x[:, 0])
+        site("y", jp.Normal(site.record("mean", mean)))
+
+    fit = fit_of(branching(np.ones((5, 2))), 1, b=1.0)
+    assert_allclose(first_prediction("mean", branching(np.array([[1.0, 2], [3, 4]])), fit), [5, 25])

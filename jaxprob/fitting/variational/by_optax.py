@@ -95,7 +95,7 @@ def fit_own(
     def estimate(
         problem: Problem, _: None, params: PyTree, key: Array, row: Array
     ) -> tuple[Array, Array]:
-        log_joint = functools.partial(problem.schedule.batches.log_joint, problem.target, first=row)
+        log_joint = functools.partial(problem.schedule.batches.log_joint, problem.batch(row))
         guide = as_guide(problem.target, make_guide(params))
         return estimate_elbo(log_joint, guide, key, problem.num_samples)
 

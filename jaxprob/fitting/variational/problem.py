@@ -13,7 +13,9 @@ from jaxprob.distributions.distribution import Distribution
 from jaxprob.fitting.guides import Weights
 from jaxprob.fitting.score_check import ScoreCheck
 from jaxprob.fitting.variational.annealing import AnnealResult, AnnealState, Schedule, StepResult
+from jaxprob.models.model import Model
 from jaxprob.targets.bound import BoundDensity
+from jaxprob.targets.minibatches import Precomputed
 from jaxprob.targets.packing import Packing
 from jaxprob.targets.target import Target
 from jaxprob.tracing.staging import traced_once
@@ -26,6 +28,7 @@ class Problem(Pytree):
     key: Array
     schedule: Schedule = static()
     num_samples: int
+    statistics: Precomputed = None  # of all the rows, for minibatches
 
     @property
     def target(self) -> Target:
@@ -50,7 +53,13 @@ class Problem(Pytree):
         """With the minibatch that starts at `row`, if there are any."""
         if not (batches := self.schedule.batches).names:
             return self.density.log_density(position)
-        return batches.log_density(self.density, position, row)
+        return batches.log_density(self.density, position, self.batch(row))
+
+    def batch(self, row: Array) -> Model:
+        model, batches = self.target.model, self.schedule.batches
+        return (
+            batches.take(model._with(_precomputed=self.statistics), row) if batches.names else model
+        )
 
     def anneal(
         self, step: Callable[..., StepResult], extra: PyTree, start: AnnealState, bar: Bar

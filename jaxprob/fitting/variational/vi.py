@@ -93,9 +93,9 @@ def vi(
         if batch_size is None:  # or else a gradient over all the rows is too dear
             others = OtherModes.search_beside(density, analysis, key)
             start = start if given else others.start_in(density, start)
-    batches = Minibatches.of(target.model, subsample, batch_size)
+    batches, statistics = Minibatches.of(target.model, subsample, batch_size)
     schedule = Schedule(batches, as_count(max_steps, "max_steps"))
-    problem = Problem(density, key, schedule, as_count(num_samples, "num_samples"))
+    problem = Problem(density, key, schedule, as_count(num_samples, "num_samples"), statistics)
     rank = rank if rank is None else as_count(rank, "rank")
     if rank is not None and guide != "low_rank":
         warn(
