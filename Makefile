@@ -43,6 +43,9 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/race.py $(or $(DATA),$(error Set DATA: see docs/benchmarks.md))
 	$(BIN)/python benchmarks/race.py $(DATA) --libraries jaxprob numpyro --posteriors hierarchical by_hand
+	$(BIN)/python benchmarks/large.py $(DATA) --methods jaxprob laplace stan
+	for part in growth calibration; do $(BIN)/python benchmarks/latent.py $$part || exit; done
+	for part in laplace vi potential; do $(BIN)/python benchmarks/approximations.py $$part $(DATA) || exit; done
 	$(BIN)/python benchmarks/fitting.py gammas
 	$(BIN)/python benchmarks/fitting.py accuracy $(DATA)
 	$(BIN)/python benchmarks/fitting.py race $(DATA)
