@@ -9,12 +9,12 @@ import inspect
 import pathlib
 import pkgutil
 import re
-from typing import get_type_hints
+from typing import get_args, get_type_hints
 
 import jaxprob as jp
 
 # Those that CHANGELOG.md announces. What a program passes still means the same.
-_NEW_DEFAULTS = {"*thin=1": "*thin=None"}
+_NEW_DEFAULTS = {"*thin=1": "*thin=None", "*guide='mean_field'": "*guide='auto'"}
 
 
 def signature_of(function):
@@ -49,7 +49,8 @@ def returned_classes():
     returning = jp.potential, jp.laplace, jp.vi, jp.Run.summary, jp.missing, jp.censored
     returning += jp.debug.explain_nan, jp.debug.check_grads
     for function in returning:
-        cls = get_type_hints(function).get("return")
+        hint = get_type_hints(function).get("return")
+        cls, *_ = get_args(hint) or [hint]  # of a union, what the plain call returns
         if inspect.isclass(cls) and cls.__module__.startswith("jaxprob"):
             yield f"{function.__name__}()", cls
 
