@@ -76,4 +76,6 @@ def _forget_programs_when_there_are_too_many():
     yield
     if not MEMORY_MAPS.exists() or MEMORY_MAPS.read_bytes().count(b"\n") > MOST_MEMORY_MAPS:
         jax.clear_caches()
-        gc.collect()
+        gc.unfreeze()
+    gc.collect()
+    gc.freeze()  # or else each run in float64 would search all that earlier modules left

@@ -40,7 +40,7 @@ def review(host: Host, state: RunState) -> None:
 
 def ask_for_float64(host: Host) -> None:
     """It returns if there is no float64 to be had."""
-    if _may_widen(host) and (analysis := analysed_in_float64(host.context.target)):
+    if _may_widen(host) and (analysis := analysed_in_float64(host.staged.analysis)):
         raise NeedsFloat64(analysis)
 
 

@@ -32,7 +32,7 @@ from jaxprob.sampling.whitening import ByMetric, whitening_of
 from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.bound import BoundDensity
 from jaxprob.targets.packing import Packing
-from jaxprob.targets.precision import in_float64, narrowed, widened
+from jaxprob.targets.precision import analyse_widened, in_float64, narrowed
 from jaxprob.targets.prepare import Passes
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.target import Target
@@ -185,7 +185,7 @@ class Run(Result, Judged[Findings], Tabular, Pytree):
             _require_the_same(self._as_sampled(target), self._packing, self._state)
 
     def _as_sampled(self, target: Target) -> Target:
-        return Target.of(widened(target)) if self._plan.is_widened else target
+        return analyse_widened(target).target if self._plan.is_widened else target
 
     def _with_its_target(self, target: Any, what: str) -> tuple[Target, np.ndarray]:
         """The target that was sampled, and the draws as its flat positions."""
@@ -301,7 +301,7 @@ def _reunite(
     if saved.packing.dtypes != tuple(map(jax.dtypes.canonicalize_dtype, saved.packing.dtypes)):
         raise ValueError(f"{source} is in float64, so its target needs jax_enable_x64.")
     if saved.plan.is_widened:
-        analysis = Analysis.of(widened(analysis.target))
+        analysis = analyse_widened(analysis.target)
     target, chains = analysis.target, saved.state.chains
     staged = StagedTarget.of(analysis, Passes.of_a_run(chains.evidence, chains.offset))
     mesh = checked_mesh(mesh, jax.tree.leaves(staged.gradient), saved.state.num_chains)

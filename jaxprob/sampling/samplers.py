@@ -4,6 +4,7 @@ import numbers
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxprob.core.arrays import is_inside_trace, is_traced
 from jaxprob.core.inputs import as_count
@@ -24,8 +25,10 @@ from jaxprob.sampling.schedule import (
     with_recentring,
 )
 from jaxprob.sampling.state import RunState
+from jaxprob.targets.analysis import Analysis
+from jaxprob.targets.coordinates import LATENT
 from jaxprob.targets.precision import analysed_in_float64, in_float64, widened
-from jaxprob.targets.prepare import Passes
+from jaxprob.targets.prepare import Passes, prepare
 from jaxprob.targets.staged import StagedTarget
 from jaxprob.targets.starts import analyse
 from jaxprob.targets.target import Sites
@@ -185,12 +188,10 @@ def _sample(
         passes = Passes.of_a_run(saved.state.chains.evidence, saved.state.chains.offset)
     options = _Options(tuning, num_chains, progress, checkpoint, mesh)
 
-    staged = None if saved and saved.plan.is_widened else StagedTarget.of(analysis, passes)
-    is_eager = not (is_inside_trace() or is_traced(staged and staged.gradient, plan))
-    needs_float64 = staged is None or (staged.needs_float64 and is_eager and not saved)
-    wide = analysed_in_float64(analysis.target) if needs_float64 else None
+    is_wide = saved.plan.is_widened if saved else _needs_float64(analysis, passes, plan)
+    wide = analysed_in_float64(analysis) if is_wide else None
     if wide is None:
-        staged = staged or StagedTarget.of(analysis, passes)
+        staged = StagedTarget.of(analysis, passes)
         try:
             return finish(_run(staged, plan, init, options), staged.target.packing, analysis)
         except NeedsFloat64 as collapse:
@@ -202,6 +203,15 @@ def _sample(
         plan = plan.replace(effort=plan.effort.after(Remedy.FLOAT64))
         outcome = _run(staged, plan, widened(init), options)
     return finish(outcome, staged.target.packing, analysis)
+
+
+def _needs_float64(analysis: Analysis, passes: Passes, plan: Plan) -> bool:
+    """Whether the coordinates factor a matrix, for which float32 has too few digits."""
+    if analysis.target.dtype != np.float32 or is_inside_trace():
+        return False
+    if is_traced(analysis.target, analysis.outline.code.consts, plan):
+        return False
+    return LATENT in (prepare(analysis, passes).blank() or ())
 
 
 class _Options(NamedTuple):

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 
 from jaxprob.core.arrays import AnyArray
 from jaxprob.core.precision import default_platform
@@ -14,6 +15,8 @@ from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.target import Target
 
 T = TypeVar("T")
+
+_INSISTS = "insists on float32"
 
 
 def has_float64() -> bool:
@@ -35,13 +38,35 @@ def in_float64(wanted: bool = True) -> Iterator[None]:
         gc.collect()
 
 
-def analysed_in_float64(target: Target) -> Analysis | None:
+def analysed_in_float64(analysis: Analysis) -> Analysis | None:
     """None if the device has no float64, or the model insists on float32, as a scan's carry may."""
-    if target.dtype != np.float32 or not has_float64():
+    if analysis.target.dtype != np.float32 or not has_float64() or _INSISTS in analysis.plans:
         return None
     with in_float64(), contextlib.suppress(TypeError, ValueError):
-        return Analysis.of(widened(target))
+        return analyse_widened(analysis.target)
+    analysis.plans[_INSISTS] = True
     return None
+
+
+def analyse_widened(target: Target) -> Analysis:
+    """Call it inside `in_float64`."""
+    try:
+        return _well_typed(Analysis.of(widened(target)))
+    except (TypeError, ValueError):
+        # A jitted function may hold an array that the model closes over: see `detached`.
+        jax.clear_caches()
+    gc.collect()
+    return _well_typed(Analysis.of(widened(target)))
+
+
+def _well_typed(analysis: Analysis) -> Analysis:
+    """An array in the wrong precision passes a trace, and fails only when that is lowered."""
+
+    def lower() -> None:
+        jax.jit(jaxpr_as_fun(analysis.outline.code)).lower()
+
+    analysis.plan("well typed", lower)
+    return analysis
 
 
 def widened(tree: T) -> T:

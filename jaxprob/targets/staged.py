@@ -10,7 +10,7 @@ from jax import Array
 from jaxprob.core.arrays import PyTree
 from jaxprob.core.packed import Packed
 from jaxprob.targets.analysis import Analysis
-from jaxprob.targets.coordinates import LATENT, Coordinates
+from jaxprob.targets.coordinates import Coordinates
 from jaxprob.targets.density import Density
 from jaxprob.targets.prepare import Passes, prepare
 from jaxprob.targets.target import Target
@@ -82,11 +82,6 @@ class StagedTarget(NamedTuple):
     @property
     def offset(self) -> np.ndarray | None:
         return self.density.offset
-
-    @property
-    def needs_float64(self) -> bool:
-        """Whether its coordinates factor a matrix for which float32 has too few digits."""
-        return LATENT in (self.density.blank() or ())
 
     @property
     def cost(self) -> float:

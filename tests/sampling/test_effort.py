@@ -207,3 +207,17 @@ def test_a_worker_forked_after_jax_has_started_gets_an_error_and_one_forked_befo
         [sys.executable, "-c", FORKED], text=True
     ).splitlines()
     assert before == parent == "3" and '"spawn"' in after
+
+
+def test_float64_is_reached_while_a_jitted_function_holds_the_models_array():
+    offsets = 1e5 + np.linspace(0, 0.01, 40)
+
+    @jp.model
+    def far_out(site):
+        site("y", jp.Normal(site("x", jp.Normal(1e5, 10)) - offsets, 0.01))
+
+    shifted = jax.jit(lambda x: x - offsets)
+    shifted(1.0)
+    run = jp.nuts(jp.condition(far_out(), y=np.zeros(40)), KEY)
+    assert_moments(run._state.all_draws().position[..., 0], offsets.mean(), 0.01**2 / 40)
+    assert shifted(2.0).dtype == np.float32 and run.extend(10).draws["x"].shape == (4, 1010)

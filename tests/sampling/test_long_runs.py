@@ -147,8 +147,8 @@ def test_a_damaged_file_is_refused_wherever_the_damage_is(tmp_path):
         else:  # it hit a date or the like
             assert_trees_close(loaded, run._with(_target=None), rtol=0, atol=0)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("manifest.json", json.dumps({"format": "jaxprob run", "version": 3}))
-    refuses(path, "version 3", lambda: jp.load(path))
+        archive.writestr("manifest.json", json.dumps({"format": "jaxprob run", "version": 99}))
+    refuses(path, "version 99", lambda: jp.load(path))
 
 
 def press_ctrl_c(monkeypatch, when):
