@@ -27,6 +27,7 @@ from jaxprob.sampling.schedule import (
 from jaxprob.sampling.state import RunState
 from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.coordinates import LATENT
+from jaxprob.targets.passes.gaussian.coordinates import LatentCoordinates
 from jaxprob.targets.precision import analysed_in_float64, in_float64, widened
 from jaxprob.targets.prepare import Passes, prepare
 from jaxprob.targets.staged import StagedTarget
@@ -229,6 +230,8 @@ def _run(staged: StagedTarget, plan: Plan, init: Sites, options: _Options) -> se
     plan = plan.replace(kernel=plan.kernel.rescuing(recentres))
     learns_coordinates = staged.coordinates is not None and not staged.coordinates.num_integrated
     shape = MetricShape.choose(tuning.metric, staged.size, staged.cost)
+    if learns_coordinates and isinstance(staged.coordinates, LatentCoordinates):
+        shape = shape.sharing(staged.coordinates.places_of_theta(staged.target))
     if saved and saved.metric.low_rank:  # with its own room for directions
         shape = shape._replace(max_rank=saved.metric.low_rank.gains.shape[-1])
 

@@ -3,6 +3,7 @@
 import math
 
 import jax
+import numpy as np
 
 from jaxprob.core.arrays import AnyArray
 from jaxprob.core.host import array_module, is_known
@@ -106,7 +107,11 @@ def _shared_metric(
     early = (xp.where(is_early, x, 0)[:_MOST_SEARCHED, : count // 2] for x in rows)
     search = Rows(*(x.reshape(-1, shape.size) for x in early))
     trial = Rows(*(xp.where(is_early, 0, x).reshape(-1, shape.size) for x in rows))
-    return Metric(scales, low_rank.from_rows(shape, search, trial))
+    found = low_rank.from_rows(shape, search, trial)
+    if shape.shared:
+        moving = np.count_nonzero(rows.draws.any((1, 2)))
+        found = low_rank.with_shared(shape, found, rows, max(moving * (length - 1), 1))
+    return Metric(scales, found)
 
 
 def _scaled(points: Point, scales: AnyArray, most: int, length: AnyArray) -> Rows:

@@ -183,7 +183,7 @@ class Nested(NamedTuple):
     def _with_effects(self, guide: SkewedGaussian) -> SkewedGaussian:
         """Over all of u, in which the effects are standard normal."""
         xp, packing = host.array_module(guide), self.density.density.packing
-        places = np.concatenate([packing.places()[n].ravel() for n in self.structure.shared.names])
+        places = self.marginal.coordinates.places_of_theta(self.analysis.target)
         sources = np.full(packing.size, len(places))
         sources[places] = np.arange(len(places))
         loc = xp.pad(guide.loc, (0, 1))[sources]

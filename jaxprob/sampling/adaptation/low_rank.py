@@ -15,6 +15,7 @@ from jaxprob.mcmc._metric import BLOCK, LowRank
 from jaxprob.sampling.adaptation.metric_shape import MetricShape, direction_cost
 
 _LEAST_FACTOR = math.log(2) / 2  # a stretch below this is not worth the noise of a short window
+_SHARED_REACH = 1.5  # standard deviations to a unit, so that most transitions cross the posterior
 
 
 class Rows(NamedTuple):
@@ -45,6 +46,31 @@ def from_rows(shape: MetricShape, search: Rows, trial: Rows) -> LowRank:
     directions = (basis @ xp.linalg.eigh((rows * signs) @ rows.mT)[1]).mT
     spread, slope_spread = (((directions @ x.mT) ** 2).sum(-1) for x in trial)
     return _keep_the_best(shape, directions, xp.log(spread / slope_spread) / 4, _LEAST_FACTOR)
+
+
+def with_shared(shape: MetricShape, found: LowRank, rows: Rows, count: int) -> LowRank:
+    """Stretch the few unknowns that all the others depend on, by their covariance. In NumPy.
+
+    Their gradients carry the noise of all the others, so the Fisher estimate makes them slow. The
+    others also set the step size, which leaves room to stretch these few further.
+    """
+    rank = min(int(found.rank), shape.max_rank - len(shape.shared))
+    axes = (np.arange(shape.size) == np.array(shape.shared)[:, None]).astype(float)
+    kept = found.directions[:rank]
+    _, lengths, basis = np.linalg.svd(axes - axes @ kept.T @ kept, full_matrices=False)
+    basis = basis[lengths > 0.5]
+    draws, gradients = (np.nan_to_num(x.reshape(-1, shape.size) @ basis.T) for x in rows)
+    variances, vectors = np.linalg.eigh(draws.T @ draws / count)
+    spread, slope_spread = variances**0.5, np.linalg.norm(gradients @ vectors, axis=0) / count**0.5
+    # The step size goes as sum(stiffness^4)^(-1/4), of which these may take a fifth.
+    stiffest = (shape.size / (4 * len(shape.shared))) ** 0.25
+    factors = np.minimum(_SHARED_REACH * spread, stiffest / slope_spread)
+    factors = np.where(np.isfinite(factors) & (factors > 0), factors, 1)
+    directions, gains = np.zeros_like(found.directions), np.zeros_like(found.gains)
+    total = rank + len(basis)
+    directions[:total] = np.vstack([kept, vectors.T @ basis])
+    gains[:total] = np.concatenate([found.gains[:rank], factors - 1])
+    return LowRank(directions, gains, np.asarray(total))
 
 
 def _keep_the_best(

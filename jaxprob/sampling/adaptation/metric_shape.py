@@ -23,6 +23,7 @@ class MetricShape(NamedTuple):
     dense: bool = False
     max_rank: int = 0
     step_cost: float | None = None  # without any directions, if they have to pay for themselves
+    shared: tuple[int, ...] = ()  # the places of a few unknowns on which all the others depend
 
     @classmethod
     def choose(cls, name: str, size: int, gradient_cost: float) -> "MetricShape":
@@ -40,6 +41,10 @@ class MetricShape(NamedTuple):
         affordable = np.clip(4 * step_cost // direction_cost(size), _LEAST_ROOM, _MOST_ROOM)
         room = size if size <= SMALL else min(size, int(affordable))
         return cls(size, max_rank=_whole_blocks(room), step_cost=step_cost)
+
+    def sharing(self, places: np.ndarray) -> "MetricShape":
+        """With directions of their own for these unknowns, if they are few enough."""
+        return self._replace(shared=tuple(places.tolist())) if len(places) <= BLOCK else self
 
     @property
     def learns_matrices(self) -> bool:

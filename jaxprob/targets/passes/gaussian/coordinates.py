@@ -67,6 +67,12 @@ class LatentCoordinates:
         }
         return target.packing._replace(shapes=tuple(shapes.values()))
 
+    def places_of_theta(self, target: Target) -> np.ndarray:
+        """In u."""
+        places = self.packing(target).places()
+        own = [places[name].ravel() for name in self.structure.shared.names]
+        return np.concatenate([np.zeros(0, int), *own])
+
     def blank(self, target: Target) -> Surrogates:
         return {LATENT: jax.tree.map(lambda x: x.astype(target.dtype), self.first)}
 
