@@ -5,10 +5,12 @@ import pickle
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import jaxprob as jp
+from jaxprob.sampling.adaptation import low_rank
+from jaxprob.sampling.adaptation.metric_shape import MetricShape
 from tests.helpers import KEY, assert_moments, quietly
 from tests.targets import latent_models as models
 from tests.targets.latent_models import MEASURED, N
@@ -88,3 +90,18 @@ def test_under_jit_it_is_right_without_them():
         for f in (np.mean, jp.diagnostics.mcse)
     )
     assert abs(means[0] - means[1]) < 4.5 * np.hypot(*errors)
+
+
+def test_shared_unknowns_are_stretched_by_their_covariance():
+    random, size = np.random.default_rng(0), 4000
+    shape = MetricShape(size, max_rank=32).sharing(np.array([3, 7]))
+    draws, covariance = random.normal(size=(4, 300, size)), np.array([[1, 0.8], [0.8, 1]])
+    draws[..., [3, 7]] = random.multivariate_normal([0, 0], covariance, (4, 300))
+    blank = jax.tree.map(lambda x: x[0], shape.identity(1, float).low_rank)
+    found = low_rank.with_shared(shape, blank, low_rank.Rows(draws, -draws / 4), 1200)
+    root = np.eye(2) + found.directions[:, [3, 7]].T * found.gains @ found.directions[:, [3, 7]]
+    assert found.rank == 2
+    assert_allclose(root @ root, 1.5**2 * covariance, rtol=0.12)
+    # One whose gradient is steep is held to what the step size allows.
+    steep = low_rank.with_shared(shape, blank, low_rank.Rows(draws, -100 * draws), 1200)
+    assert (1 + steep.gains[:2] < 0.2).all()
