@@ -63,13 +63,23 @@ class Affine(NamedTuple):
         fixed = {x: graph.numbers(x) for x in needed if not x.is_followed}
         data = {x: _widened(numbers) for x, numbers in fixed.items() if numbers is not None}
         if len(data) == len(fixed):
-            yield (offset := self._at(data, np.zeros(self.size)))
-            yield from (self._at(data, unit) - offset for unit in np.eye(self.size))
+            origin = np.zeros(self.size)
+            yield self._at(data, origin)
+            # Without the terms that are added, beside which a small coefficient would be lost.
+            fill = self._at(data, origin, adds_data=False)
+            yield from (self._at(data, unit, adds_data=False) - fill for unit in np.eye(self.size))
 
-    def _at(self, data: dict[Node, np.ndarray], x: np.ndarray) -> np.ndarray:
+    def _at(
+        self, data: dict[Node, np.ndarray], x: np.ndarray, adds_data: bool = True
+    ) -> np.ndarray:
         values = data | self.unpack(x)
         for step in self.steps:
             (output,), inputs = step.outputs, [values[node] for node in step.inputs]
+            if not adds_data and step.name in _LINEAR_IN_ALL:
+                inputs = [
+                    np.zeros_like(value) if node.is_real and not node.is_followed else value
+                    for node, value in zip(step.inputs, inputs, strict=True)
+                ]
             if numpy_rules.has_rule(step.equation):
                 values[output] = np.asarray(numpy_rules.apply_rule(step.equation, inputs, 0))
             else:

@@ -125,3 +125,14 @@ def test_effects_whose_scale_or_support_depends_on_a_discrete_unknown():
     assert_mean((draws["effect"] - draws["mu"][..., None]) ** 2, 0.7 + 0.3 * 1.5**2)
     assert_mean(draws["u"], 0.65)
     assert_mean(draws["tau"], np.sqrt(2 / np.pi))
+
+
+def test_an_angle_whose_mean_is_chosen_by_a_class_for_each_row():
+    @jp.model
+    def headings(site):
+        z = site("z", jp.Bernoulli(probs=0.5), shape=(20,))
+        site("y", jp.VonMises(site("angle", jp.VonMises(jnp.array([0.0, 2.0])[z], 4.0)), 10.0))
+
+    run = jp.nuts(jp.condition(headings(), y=np.repeat([0.0, 2.0], 10)), KEY)
+    odds = special.i0(abs(10 + 4 * np.exp(2j))) / special.i0(14)
+    assert_mean(run.draws["z"][..., :10].mean(-1), odds / (1 + odds))

@@ -63,6 +63,28 @@ def test_a_long_regression_on_unusual_arithmetic(name):
     assert_unchanged(jp.condition(line(ROWS), y=ROWS**2), rtol)
 
 
+@pytest.mark.parametrize("unit", [1e-6, 1e-18, 1e9])
+@pytest.mark.parametrize("spread", [lambda v, i: v[i], lambda v, i: jnp.concatenate([v, v])])
+def test_a_covariate_in_any_unit_beside_a_known_offset(unit, spread):
+    @jp.model
+    def assay(site, molar, sample):
+        level = 37 + site("b", jp.Normal(0, 10 / unit)) * molar + site("a", jp.Normal())
+        site("y", jp.Normal(spread(level, sample), 0.1))
+
+    random = np.random.default_rng(0)
+    molar, sample = random.uniform(0, unit, 600), np.tile(np.arange(600), 2)
+    y = random.normal(37 + 2 * molar[sample] / unit, 0.1)
+    analysis = Analysis.of(jp.condition(assay(molar, sample), y=y))
+    (sums,) = StagedTarget.of(analysis, Passes()).density.statistics.arrays.values()
+    (intercept, slope), residual = np.polynomial.polynomial.polyfit(
+        molar[sample] / unit, y - 37, 1, full=True
+    )
+    assert_allclose(
+        sorted(sums.squares.centre, key=abs), sorted([intercept, slope / unit], key=abs), 1e-3
+    )
+    assert_allclose((0.1 * sums.spread) ** 2 * len(y), residual[0], 1e-4)
+
+
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("gaps", [False, True])
 def test_crossed_groups_need_only_their_cross_products(gaps):

@@ -224,7 +224,8 @@ class Angle(Elementwise):
         return noise
 
     def log_prob(self, d: Distribution, noise: Array) -> Array:
-        return d.log_prob(noise).sum()
+        """Element by element, since a sum would tie together the discrete unknowns in d."""
+        return d.log_prob(noise)
 
     def sight(
         self, placed: Placed, surrogate: GaussianSurrogate, gradient: Array, score: Array

@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxprob.core.arrays import AnyArray
 from jaxprob.core.precision import full_precision
+from jaxprob.distributions.distribution import Distribution
 from jaxprob.distributions.frames import LocationScale
 from jaxprob.models.protocol import Request
 from jaxprob.models.site import as_site_value
@@ -113,7 +114,7 @@ class Reparameterization(NamedTuple):
             log_dets += (
                 [log_det] if name in self.by_hand else [log_det, map.log_scale(frame, noise)]
             )
-            score = jax.grad(map.log_prob, 1)(families[name], self._turned(name, noise))
+            score = _score(map, families[name], self._turned(name, noise))
             slopes = (self._turned(name, x) for x in (gradients[name], score))
             samples[name] = map.sight(placed, surrogates[name], *slopes)
             moved[name] = self._turned(name, map.locate(frame, other[name], noise))
@@ -210,3 +211,7 @@ class Reparameterization(NamedTuple):
     def _given(self, surrogates: Surrogates, u: Sites) -> Surrogates:
         context = self._context(u)
         return {name: own.given(context) for name, own in surrogates.items()}
+
+
+def _score(map: Elementwise, d: Distribution, noise: Array) -> Array:
+    return jax.grad(lambda noise: map.log_prob(d, noise).sum())(noise)

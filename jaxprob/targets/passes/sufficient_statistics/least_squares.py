@@ -85,7 +85,10 @@ class LeastSquares(NamedTuple):
         if not np.isfinite(root.astype(dtype)).all():
             return None
         factor, spread = root[:-1, :-1], abs(root[-1, -1]) / math.sqrt(count)
-        centre = np.linalg.lstsq(factor, root[:-1, -1], rcond=np.finfo(dtype).eps)[0].astype(dtype)
+        norms = np.linalg.norm(factor, axis=0)
+        units = np.where(norms > 0, norms, 1)  # so that a column in small units is not cut off
+        solution = np.linalg.lstsq(factor / units, root[:-1, -1], rcond=np.finfo(dtype).eps)[0]
+        centre = (solution / units).astype(dtype)
         parts = factor, centre, root[:-1, -1] - factor @ centre
         return cls._of(QRFactor(*(x.astype(dtype) for x in parts)), count, spread, dtype)
 

@@ -156,7 +156,9 @@ class _Rows(NamedTuple):
     def agree(self, graph: Graph, regression: _Regression, sums: LeastSquares, at: Target) -> bool:
         """Whether the sums are those of JAX's own rows, at a random point near the best one."""
         mean, scale, _ = regression
+        # A column that was lost has a centre of 0, and shows only under a large coefficient.
         centre = sums.squares.centre
+        centre = np.where(centre == 0, 1 / np.finfo(centre.dtype).eps, centre)
         x = centre * (1 + np.random.default_rng(0).normal(0, 0.1, len(centre)).astype(centre.dtype))
 
         def evaluate(target: Target, sums: LeastSquares, x: Array) -> list[Array]:
