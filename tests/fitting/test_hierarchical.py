@@ -91,6 +91,27 @@ def test_optimize_integrates_the_effects_out(effects):
     assert mode.converged and float(mode.log_density) == pytest.approx(height, abs=1e-2)
 
 
+def test_laplace_follows_the_tail_of_a_scale_that_may_be_0():
+    @jp.model
+    def pairs(site):
+        u = site("u", jp.Normal(0, site("tau", jp.HalfNormal(1))), shape=60)
+        site("y", jp.Normal(jnp.stack([u, u], 1), site("sigma", jp.HalfNormal(1))))
+
+    random = np.random.default_rng(0)
+    y = random.normal(0, 0.7, (60, 1)) + random.normal(size=(60, 2))
+    log_tau, log_sigma = np.meshgrid(np.linspace(-14, 1, 300), np.linspace(-1, 1, 100))
+    tau, sigma = np.exp(log_tau), np.exp(log_sigma)
+    sums = stats.norm.logpdf(y.sum(1)[:, None, None], 0, np.sqrt(2 * sigma**2 + 4 * tau**2))
+    differences = stats.norm.logpdf(np.diff(y)[..., None], 0, np.sqrt(2) * sigma)
+    priors = log_tau + log_sigma - (tau**2 + sigma**2) / 2
+    weights = special.softmax(sums.sum(0) + differences.sum(0) + priors)
+    mean = np.sum(weights * log_tau)
+    spread = np.sqrt(np.sum(weights * (log_tau - mean) ** 2))
+
+    found = np.log(jp.laplace(jp.condition(pairs(), y=y), KEY).sample(KEY, (20_000,))["tau"])
+    assert_allclose([found.mean(), found.std()], [mean, spread], atol=0.1 * spread)
+
+
 def test_the_joint_mode_is_still_there():
     mode = jp.optimize(one_way(non_centred), KEY, marginal=False)
     assert mode.values["tau"] > 2 * best()[0][1]

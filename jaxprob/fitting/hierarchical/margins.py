@@ -18,11 +18,12 @@ from jaxprob.targets.whitening import SkewedGaussian, log_slope, skewed, standar
 
 LogDensities = Callable[[AnyArray], AnyArray]  # of the rows of an array
 
-_FAR, _NEAR = np.array([1, 2, 3.5, 6, 11]), np.array([1.5, 7])  # in standard deviations
+_FAR, _NEAR = np.array([1, 2, 3.5, 6, 11, 24]), np.array([1.5, 7])  # in standard deviations
 _SCORES = np.linspace(-2.75, 2.75, 23)  # of the quantiles that a margin is fitted to
-_SKEWS, _TAILS = (x.ravel() for x in np.meshgrid(np.arange(-30, 31) / 20, np.arange(14, 33) / 20))
+_SKEWS, _TAILS = (x.ravel() for x in np.meshgrid(np.arange(-30, 31) / 20, np.arange(14, 39) / 20))
 _BUDGET = 3e9  # nanoseconds for the draws
 _FEWEST_DRAWS, _DRAWS_FOR_EACH, _MOST_DRAWS = 64, 80, 800
+_LEVELLING = 4.0  # standard deviations
 _WIDENING = 1.2  # of the proposal
 
 
@@ -68,12 +69,22 @@ def _profiles(
 ) -> tuple[AnyArray, AnyArray]:
     """Each margin's quantiles in standard deviations, and the log of its integral."""
     xp, steps = host.array_module(summit), np.concatenate([-distances[::-1], distances])
-    points = summit.theta + directions[:, None] * steps[:, None]
-    heights = log_densities(points.reshape(-1, len(directions))).reshape(len(directions), -1)
+    size, is_far = len(directions), abs(steps) > _LEVELLING
+
+    def along(own: np.ndarray, others: np.ndarray) -> AnyArray:
+        lengths = np.where(np.eye(size, dtype=bool)[:, None], own[:, None], others[:, None])
+        points = summit.theta + directions[:, None] * lengths
+        return log_densities(points.reshape(-1, size)).reshape(size, -1)
+
+    # Once a scale is all but 0 the others stop following it, so far out both courses are tried.
+    heights = along(steps, steps)
+    level = along(steps[is_far], np.sign(steps[is_far]) * _LEVELLING)
+    level = level[:, (is_far.cumsum() - 1).clip(0)]
+    heights = xp.where(is_far, xp.fmax(heights, level), heights)
     # The root of the fall in log density is straight for a Gaussian, and so is easy to interpolate.
     falls = xp.nan_to_num(summit.at.value - heights, nan=np.inf).clip(0, 1e3)
     roots = xp.insert(xp.sqrt(2 * falls), len(distances), 0, -1)
-    steps, fine = np.insert(steps, len(distances), 0), np.linspace(steps[0], steps[-1], 441)
+    steps, fine = np.insert(steps, len(distances), 0), np.linspace(steps[0], steps[-1], 961)
     densities = xp.stack([xp.exp(-(xp.interp(fine, steps, own) ** 2) / 2) for own in roots])
     totals = densities.sum(-1, keepdims=True)
     below = (densities.cumsum(-1) - densities / 2) / totals
