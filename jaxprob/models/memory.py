@@ -55,7 +55,7 @@ class Memory(Pytree):
         if model._precomputed is not None:  # whose outline no longer shows its statistics
             outline = model._as_written()._outline()
         graph = model._graph(outline)
-        provenance, arrays = Provenance(graph), model.arguments.by_name
+        provenance, arrays = Provenance.of(graph), model.arguments.by_name
         labels, read = AxisLabels.of(model, outline), set().union(*map(arguments_of, graph.outputs))
         categories = [(name, x) for name, x in model.arguments.categories.items() if name in read]
 

@@ -265,7 +265,7 @@ class Model(Tabular, Distribution, guarded=False):
         if groupings.may_be_misused(self.arguments):
             tags = {**(self.arguments.tags or {}), **{n: x._tags for n, x in self.observed.items()}}
             by_label = [name for name, own in tags.items() if own.is_by_label]
-            provenance = Provenance(self._graph(outline))
+            provenance = Provenance.of(self._graph(outline))
             groupings.check_groupings(self.arguments, outline, provenance, by_label)
         return flow
 

@@ -86,7 +86,7 @@ def in_64_bits(
 
 def warn_of_lost_digits(wide: Mapping[str, np.ndarray], graph: ModelGraph) -> None:
     """Of each argument whose elements reach a site or a record in 32 bits."""
-    along = frozenset[Origin]().union(*map(Provenance(graph).along, graph.outputs))
+    along = frozenset[Origin]().union(*map(Provenance.of(graph).along, graph.outputs))
     for name in sorted({x.source.name for x in along if x.source.kind == "argument"}):
         if name in wide and wide[name].dtype.kind == "f" and loses_digits(wide[name]):
             warn(rounding_message(f"The argument {name!r}"))

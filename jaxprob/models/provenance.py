@@ -6,14 +6,16 @@ from step to step, until a sum or an index uses it up.
 
 import itertools
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 from jaxprob.core.arrays import Shape
 from jaxprob.models.flow import Source
 from jaxprob.models.graph import ModelGraph
-from jaxprob.tracing.graph import Node, Step
-from jaxprob.tracing.primitives import ELEMENTWISE, REDUCTIONS
+from jaxprob.tracing.graph import Graph, Node, Step
+from jaxprob.tracing.primitives import BODIES, ELEMENTWISE, REDUCTIONS
+
+G = TypeVar("G", bound=Graph)
 
 PICK = "an element"  # how an index or a slice of one uses up an axis
 _INDEXING = frozenset(
@@ -51,20 +53,29 @@ class Meeting(NamedTuple):
     second: Origins
 
 
-class Provenance:
-    def __init__(self, graph: ModelGraph) -> None:
+class Provenance(Generic[G]):
+    def __init__(self, graph: G, inputs: Mapping[Node, tuple[Origins, ...]]) -> None:
         self.graph = graph
         self.products: list[Meeting] = []
         self.lookups: list[Meeting] = []
-        self._axes: dict[Node, tuple[Origins, ...]] = {
-            node: tuple(frozenset([Origin(source, axis)]) for axis in range(len(node.shape)))
-            for node, source in graph.named.items()
-        }
+        self._axes = dict(inputs)
         self._used_up: dict[Node, Origins] = {}
         self._sorted: set[Node] = set()
         for step in graph.steps:
             if step.outputs and step.outputs[0] not in self._axes and step.outputs[0].sources:
                 self._follow(step)
+
+    @staticmethod
+    def of(graph: ModelGraph) -> "Provenance[ModelGraph]":
+        def own_axes(node: Node, source: Source) -> tuple[Origins, ...]:
+            return tuple(frozenset([Origin(source, axis)]) for axis in range(len(node.shape)))
+
+        return Provenance(graph, {node: own_axes(node, x) for node, x in graph.named.items()})
+
+    def inside(self, step: Step) -> "Provenance[Graph]":
+        """Of a call with a derivative rule. Each source there is the place of an operand."""
+        body = Graph(step.equation.params[BODIES[step.name]], (), range(len(step.inputs)))
+        return Provenance(body, {x: self.axes(step.inputs[i]) for i, x in body.followed.items()})
 
     def axes(self, node: Node) -> tuple[Origins, ...]:
         return self._axes.get(node, (frozenset(),) * len(node.shape))

@@ -4,13 +4,16 @@ from collections.abc import Collection, Mapping
 
 from jaxprob.models.data.arguments import Arguments
 from jaxprob.models.flow import Source
+from jaxprob.models.graph import ModelGraph
 from jaxprob.models.outline import Outline
 from jaxprob.models.provenance import Origin, Origins, Provenance
 
 _SITE = "the site "  # before the name of an observation, which an argument may share
 
 
-def row_axes(provenance: Provenance, outline: Outline, arguments: Arguments) -> dict[str, int]:
+def row_axes(
+    provenance: Provenance[ModelGraph], outline: Outline, arguments: Arguments
+) -> dict[str, int]:
     """For each argument or observation of which an axis reaches a site, the first that does.
 
     The columns of a table have their rows in common, whether they reach a site or not.
@@ -43,7 +46,7 @@ def origins_of(axes: Mapping[str, int]) -> Origins:
 
 
 def sites_by_row(
-    provenance: Provenance, outline: Outline, rows: Origins, groupings: Collection[str]
+    provenance: Provenance[ModelGraph], outline: Outline, rows: Origins, groupings: Collection[str]
 ) -> dict[str, int]:
     """For each unknown that has an element for each row, that axis. Groups are known by label."""
     graph, observed = provenance.graph, outline.of_kind("observed")

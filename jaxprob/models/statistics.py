@@ -7,11 +7,11 @@ from typing import NamedTuple
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
 from jaxprob.debug._labels import line_of
-from jaxprob.models.graph import arguments_of, is_data
+from jaxprob.models.graph import ModelGraph, arguments_of, is_data
 from jaxprob.models.provenance import PICK, Origins, Provenance
 from jaxprob.tracing.graph import Node, Step
 from jaxprob.tracing.jaxprs import equations_in, split_scan
-from jaxprob.tracing.primitives import REDUCTIONS
+from jaxprob.tracing.primitives import CUSTOM_RULES, REDUCTIONS
 
 _RESHAPES = "broadcast_in_dim", "reshape"
 
@@ -36,7 +36,7 @@ class Statistics:
 
     def __init__(
         self,
-        provenance: Provenance,
+        provenance: Provenance[ModelGraph],
         rows: Origins,
         is_allowed: Callable[[Node], bool] | None = None,
     ) -> None:
@@ -118,6 +118,10 @@ class Statistics:
             )
         if result is None:
             return None
+        if self._takes_a_statistic_under_a_rule(
+            step, [is_data(x) for x in step.inputs], provenance
+        ):
+            return "computes under a derivative rule, where the fit cannot keep it, a statistic of"
         if not is_data(result):
             is_centred = step.name == "sub" and self._is_mean_of_rows(step.inputs[1])
             return "centres a value that depends on its unknowns over" if is_centred else None
@@ -137,6 +141,23 @@ class Statistics:
         """Of rows that are the same at every step."""
         has_rows = [is_data(x) and self._has_rows(x) for x in step.inputs]
         return any(has_rows) and _reduces_inside(step.equation, has_rows)
+
+    def _takes_a_statistic_under_a_rule(
+        self, step: Step, are_data: list[bool], provenance: Provenance
+    ) -> bool:
+        """As a softmax over the rows does. To open the call would be to lose its rule."""
+        if step.name not in CUSTOM_RULES or not any(are_data):
+            return False
+        inside = provenance.inside(step)
+        for inner in inside.graph.steps:
+            own = [x.is_followed and all(are_data[i] for i in x.sources) for x in inner.inputs]
+            if self._takes_a_statistic_under_a_rule(inner, own, inside):
+                return True
+            for node in inner.outputs:
+                is_of_data = node.is_real and all(are_data[i] for i in node.sources)
+                if is_of_data and inside.used_up(node) & self._rows - inside.along(node):
+                    return True
+        return False
 
     def _is_mean_of_rows(self, node: Node) -> bool:
         while node.maker and node.maker.name in (*_RESHAPES, "div") and not self._has_rows(node):

@@ -25,17 +25,26 @@ T = TypeVar("T")
 class _Plan:
     """What the passes found, which holds traces. A pickle leaves it out, and it is found again."""
 
-    def __init__(self, density: Density | None = None) -> None:
+    def __init__(
+        self, density: Density | None = None, source: "BoundDensity | None" = None
+    ) -> None:
         self.density = density
+        self.source = source  # as it was unpickled, with data that no trace hides
 
     def __reduce__(self) -> tuple[type, tuple]:
         return _Plan, ()
 
     def __hash__(self) -> int:
-        return id(self.density and self.density.coordinates)
+        return id(self.source or (self.density and self.density.coordinates))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Plan) and hash(self) == hash(other)
+
+    def found(self) -> Density:
+        if self.density is None:
+            assert self.source is not None
+            self.density = self.source.on(Analysis.of(self.source.target)).plan.found()
+        return self.density
 
 
 class BoundDensity(Pytree):
@@ -60,9 +69,14 @@ class BoundDensity(Pytree):
     def plain(cls, target: Target) -> Self:
         return cls(target, None, None, None, Passes(False, False, False), _Plan(Density(target)))
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        if self.plan.density is None and self.plan.source is None:
+            self.plan.source = self
+
     @property
     def density(self) -> Density:
-        found = self.plan.density or self.on(Analysis.of(self.target)).density
+        found = self.plan.found()
         statistics = self.statistics and found.statistics._replace(arrays=self.statistics)  # type: ignore[union-attr]
         return found._replace(target=self.target, statistics=statistics)
 

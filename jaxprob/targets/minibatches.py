@@ -125,7 +125,7 @@ class Minibatches(NamedTuple):
         known, rows = memory.statistics or {}, origins_of(dict(memory.layout.rows))
         for size in sizes if known else ():
             graph = self._graph_of_a_batch(model, size)
-            recipes, own = recipes_in(graph), Statistics(Provenance(graph), rows).by_name
+            recipes, own = recipes_in(graph), Statistics(Provenance.of(graph), rows).by_name
             for name in own.keys() & known.keys():
                 values[recipes[own[name]]] = to_device(known[name], own[name].aval.dtype)
         return model._with(_precomputed=(model._precomputed or {}) | values or None)

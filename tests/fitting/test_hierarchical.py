@@ -228,12 +228,27 @@ def levels(site):
     site("check", jp.Normal(shift, 1))
 
 
+@jp.model
+def by_argument(site, group):
+    u = site("u", jp.Normal(0, site("tau", jp.HalfNormal(1))), shape=60)
+    site("y", jp.Normal(site("mu", jp.Normal(0, 5)) + u[group], 1))
+
+
 @pytest.mark.slow
 def test_a_fit_with_a_discrete_unknown_goes_through_pickle():
     fit = jp.laplace(jp.condition(levels(), y=Y, check=2.0), KEY)
     draws, again = (x.sample(KEY, (4000,)) for x in (fit, pickle.loads(pickle.dumps(fit))))
     assert_allclose(draws["u"], again["u"], atol=1e-6)
     assert float(draws["shifted"].mean()) == pytest.approx(special.expit(1.5), abs=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [jp.laplace, jp.vi])
+def test_a_fit_whose_groups_are_an_argument_goes_through_pickle(method):
+    fit = method(jp.condition(by_argument(GROUP), y=Y), KEY)
+    for draw in (lambda x: x.sample(KEY, (9,))), jax.jit(lambda x: x.sample(KEY, (9,))):
+        again = pickle.loads(pickle.dumps(fit))
+        assert_allclose(draw(again)["u"], draw(fit)["u"], atol=1e-5)
 
 
 @pytest.mark.slow

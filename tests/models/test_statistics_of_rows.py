@@ -264,3 +264,42 @@ def test_a_branch_that_keeps_the_rows_apart_predicts_new_ones():
 
     fit = fit_of(branching(np.ones((5, 2))), 1, b=1.0)
     assert_allclose(first_prediction("mean", branching(np.array([[1.0, 2], [3, 4]])), fit), [5, 25])
+
+
+def centred_under(rule):
+    centred = rule(lambda x: x - x.mean())
+    if rule is jax.custom_jvp:
+        centred.defjvp(lambda x, dx: (centred(*x), *dx))
+    else:
+        centred.defvjp(lambda x: (centred(x), None), lambda _, g: (g,))
+    return lambda f: centred(f.x)
+
+
+@pytest.mark.parametrize("rule", [jax.custom_jvp, jax.custom_vjp])
+@pytest.mark.parametrize("rows", [NEW, NEW[:1]], ids=["3", "1"])
+def test_a_statistic_under_a_derivative_rule_is_refused(rule, rows):
+    column = centred_under(rule)
+    with pytest.raises(ValueError, match=r"under a derivative rule.* the rows of 'frame.x'"):
+        jp.predict(line(rows, column), KEY, fit_with(column))
+
+
+@pytest.mark.parametrize("rows", [NEW[:2], NEW[:1]], ids=["square", "1"])
+def test_a_softmax_within_each_row_predicts_new_ones(rows):
+    def column(frame):
+        return jax.nn.softmax(both(frame) / 9, axis=1)[:, 0]
+
+    found = first_prediction("mean", line(rows, column), fit_with(column))
+    assert_allclose(found, 2 / (1 + np.exp((rows.n - rows.x) / 9)), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "column, count",
+    [
+        (lambda f: f.x / f.x[f.x.argmax()], 1),
+        (lambda f: f.x / jax.lax.top_k(f.x, 1)[0][0], 1),
+        (lambda f: f.x * jnp.polyfit(f.x, f.x**2, 1)[0], 2),
+    ],
+)
+def test_a_statistic_that_few_rows_hide_is_refused(column, count):
+    with pytest.raises(ValueError, match=f"where there are just {count}"):
+        jp.predict(line(NEW[:count], column), KEY, fit_with(column))

@@ -9,7 +9,7 @@ from jaxprob.core.arrays import gathered, is_traced
 from jaxprob.core.display import listing, warn
 from jaxprob.models.data.arguments import Arguments
 from jaxprob.models.data.groups import Groups
-from jaxprob.models.graph import arguments_of
+from jaxprob.models.graph import ModelGraph, arguments_of
 from jaxprob.models.outline import Outline
 from jaxprob.models.provenance import Origins, Provenance
 
@@ -20,7 +20,10 @@ def may_be_misused(arguments: Arguments) -> bool:
 
 
 def check_groupings(
-    arguments: Arguments, outline: Outline, provenance: Provenance, by_label: Collection[str]
+    arguments: Arguments,
+    outline: Outline,
+    provenance: Provenance[ModelGraph],
+    by_label: Collection[str],
 ) -> None:
     """`by_label` names the arguments and observations that were matched by their labels."""
     _require_own_codes(arguments, outline, provenance)
@@ -41,7 +44,9 @@ def warn_of_lookalikes(arguments: Arguments) -> None:
             )
 
 
-def _require_own_codes(arguments: Arguments, outline: Outline, provenance: Provenance) -> None:
+def _require_own_codes(
+    arguments: Arguments, outline: Outline, provenance: Provenance[ModelGraph]
+) -> None:
     groupings, labels = arguments.groupings_by_array(), arguments.labels_by_grouping()
     for step, table, _ in provenance.lookups:
         index = [groupings.get(name) for name in arguments_of(step.inputs[1])]
@@ -81,7 +86,7 @@ def _require_codes_in_use(
     found: Groups,
     arguments: Arguments,
     outline: Outline,
-    provenance: Provenance,
+    provenance: Provenance[ModelGraph],
     by_label: Collection[str],
 ) -> None:
     """The shapes agree without `codes`, so each result would silently get another's label."""

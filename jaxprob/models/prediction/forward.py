@@ -9,6 +9,7 @@ from jax import Array
 from jaxprob.core.arrays import Shape
 from jaxprob.core.pytree import Pytree, static
 from jaxprob.models.flow import Source
+from jaxprob.models.graph import ModelGraph
 from jaxprob.models.model import Model
 from jaxprob.models.precomputed import evaluate, graph_of, recipes_in
 from jaxprob.models.prediction.carrying import Carried
@@ -40,7 +41,7 @@ class FittedGroups(Pytree):
         written = match.model._as_written()
         graph = written._graph(match.outline if written is match.model else written._outline())
         used = graph.used_by(match.outline.of_kind("unknown", "observed"))
-        found = _over_groups(Provenance(graph), axes).feeding(used)
+        found = _over_groups(Provenance.of(graph), axes).feeding(used)
         names = [
             n
             for n, x in found.items()
@@ -64,13 +65,13 @@ class FittedGroups(Pytree):
             return jnp.zeros(d._draw_shape(request.shape), dtype) if value is None else value, None
 
         graph, _ = graph_of(run, choose, self.model._sources())
-        nodes = _over_groups(Provenance(graph), self.axes).by_name
+        nodes = _over_groups(Provenance.of(graph), self.axes).by_name
         wanted = {recipe: nodes[name] for name, recipe in self.recipes}
         values = dict(zip(wanted, evaluate(graph, list(wanted.values())), strict=True))
         return model._with(_precomputed=(model._precomputed or {}) | values)
 
 
-def _over_groups(provenance: Provenance, groups: Origins) -> Statistics:
+def _over_groups(provenance: Provenance[ModelGraph], groups: Origins) -> Statistics:
     """Only unknowns, and single numbers among the arguments, may take part."""
     arrays = {source for node, source in provenance.graph.named.items() if node.shape}
 

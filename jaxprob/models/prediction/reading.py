@@ -51,7 +51,7 @@ def with_statistics(model: Model, outline: Outline, memory: Memory, is_new: bool
         return model
     written = model._as_written()
     graph = written._graph(outline if written is model else written._outline())
-    found = Statistics(Provenance(graph), rows)
+    found = Statistics(Provenance.of(graph), rows)
     used = graph.used_by(outline.of_kind("unknown", "observed", "factor"))
     for tangle in found.tangles(used) if is_new else ():
         raise ValueError(
@@ -62,6 +62,14 @@ def with_statistics(model: Model, outline: Outline, memory: Memory, is_new: bool
     known = memory.statistics or {}
     for name, node in found.feeding([*used, *graph.required]).items():
         _require_remembered(name, node, known)
+    missing = sorted(known.keys() - found.by_name.keys())
+    if missing and (count := _misleading_count(graph, model, memory)):
+        kind = missing[0].rpartition(" (")[0]
+        raise ValueError(
+            f"The fit has a statistic of its rows, {kind}, which cannot be told from the rows"
+            f" themselves where there are just {count}. Give the model more rows, or compute the"
+            " statistic outside and pass it in."
+        )
     values = {name: x for name, x in known.items() if name in found.by_name and x is not None}
     if not values:
         return model
@@ -103,6 +111,14 @@ def _require_remembered(name: str, node: Node, known: Mapping[str, AnyArray | No
             f"A statistic of the rows, {kind}, has the shape {node.shape}, but had {shape} in the"
             " fit. Give the model data with the fit's columns and groups."
         )
+
+
+def _misleading_count(graph: ModelGraph, model: Model, memory: Memory) -> int | None:
+    """The number of rows, if it is 1 or makes a matrix square: a solve then keeps their axis."""
+    arrays, rows = model.arguments.by_name, memory.layout.rows
+    counts = {n for x, axis in rows if x in arrays for n in np.shape(arrays[x])[axis : axis + 1]}
+    shapes = {node.shape for step in graph.steps for node in step.outputs}
+    return next((n for n in counts if n == 1 or any(x.count(n) > 1 for x in shapes)), None)
 
 
 def _with_columns(arguments: Arguments, memory: Memory) -> Arguments:

@@ -40,7 +40,7 @@ class Reach(NamedTuple):
 class Reaches:
     def __init__(self, model: Model, outline: Outline) -> None:
         self.model, self.outline = model, outline
-        self.provenance = Provenance(model._graph(outline))
+        self.provenance = Provenance.of(model._graph(outline))
 
     def of(self, site: str, axis: int) -> Reach | None:
         """None unless the elements are independent, and each row depends on just one of them."""
