@@ -70,19 +70,20 @@ def numpyro(name, problem, seed):
 METHODS = {f.__name__: f for f in (jaxprob, laplace, stan, numpyro)}
 
 
+def quantities(draws, sites):
+    """About 20 elements of each."""
+    by_site = {site: np.asarray(draws(site)).reshape(CHAINS, DRAWS, -1) for site in sites}
+    return {site: x[..., :: max(1, x.shape[-1] // 20)] for site, x in by_site.items()}
+
+
 def measure(folder, method, name, seed):
     jax.config.update("jax_enable_x64", True)
     warnings.simplefilter("ignore")
     problem, start = PROBLEMS[name](folder), time.perf_counter()
     draws, warned = METHODS[method](name, problem, int(seed))
-    seconds, reference = (
-        time.perf_counter() - start,
-        json.loads((folder / "large.json").read_text()),
-    )
-    chosen = {}
-    for site in (quantity.removeprefix("log ") for quantity in reference[name]):
-        values = np.asarray(draws(site)).reshape(CHAINS, DRAWS, -1)
-        chosen[site] = values[..., :: max(1, values.shape[-1] // 20)]
+    seconds = time.perf_counter() - start
+    reference = json.loads((folder / "large.json").read_text())
+    chosen = quantities(draws, [quantity.removeprefix("log ") for quantity in reference[name]])
     return seconds, *judge(chosen, reference[name]), *distance(chosen, reference[name]), warned
 
 

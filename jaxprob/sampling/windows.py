@@ -55,6 +55,7 @@ def prepare(
         tunes=~xp.asarray(window.probes | window.is_one_of(WindowKind.SAMPLE)),
         probes=xp.asarray(window.probes),
         target_accept=xp.asarray(0.8 if tuning is None else tuning.target_accept, dtype),
+        jumps=~xp.asarray(window.probes),
     )
     return spec, chains.as_input(limit, noise)
 

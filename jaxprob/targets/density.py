@@ -10,6 +10,7 @@ from jaxprob.core.precision import full_precision
 from jaxprob.targets.coordinates import Coordinates, Surrogates
 from jaxprob.targets.packing import Packing
 from jaxprob.targets.passes.sufficient_statistics.regressions import SufficientStatistics
+from jaxprob.targets.passes.swaps import Swaps
 from jaxprob.targets.target import Target
 
 
@@ -23,6 +24,7 @@ class Density(NamedTuple):
     likelihood: tuple[str, ...] = ()  # the names of its terms
     statistics: SufficientStatistics | None = None
     coordinates: Coordinates | None = None
+    swaps: Swaps | None = None
 
     @property
     def packing(self) -> Packing:

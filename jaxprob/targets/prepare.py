@@ -15,8 +15,10 @@ from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.coordinates import LATENT, Surrogates
 from jaxprob.targets.density import Density
 from jaxprob.targets.passes.gaussian.choice import Latents, choose_coordinates
+from jaxprob.targets.passes.reparam.reparameterization import Reparameterization
 from jaxprob.targets.passes.reparam.survey import survey
 from jaxprob.targets.passes.sufficient_statistics.regressions import SufficientStatistics
+from jaxprob.targets.passes.swaps import Swaps
 
 
 class Passes(NamedTuple):
@@ -75,8 +77,15 @@ def _reparameterize(density: Density, outline: Outline, passes: Passes) -> Densi
     return density._replace(coordinates=survey(density.target, passes.saved))
 
 
+def _swap_coefficients(density: Density, outline: Outline, passes: Passes) -> Density:
+    if not isinstance(density.coordinates, Reparameterization):
+        return density
+    return density._replace(swaps=Swaps.of(density.target, density.coordinates))
+
+
 _PASSES: tuple[Callable[[Density, Outline, Passes], Density], ...] = (
     _move_gaussians_together,
     _use_sufficient_statistics,
     _reparameterize,
+    _swap_coefficients,
 )

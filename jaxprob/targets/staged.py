@@ -12,6 +12,7 @@ from jaxprob.core.packed import Packed
 from jaxprob.targets.analysis import Analysis
 from jaxprob.targets.coordinates import Coordinates
 from jaxprob.targets.density import Density
+from jaxprob.targets.passes.swaps import UNIFORMS
 from jaxprob.targets.prepare import Passes, prepare
 from jaxprob.targets.target import Target
 from jaxprob.tracing import cost
@@ -19,6 +20,8 @@ from jaxprob.tracing.staging import Program, stage
 
 # From a flat position to the log density and its gradient.
 Evaluate = Callable[[Array], tuple[Array, Array]]
+# From a position and uniform numbers to another position. It keeps the density.
+Jump = Callable[[Array, Array], Array]
 
 
 class Gradient(NamedTuple):
@@ -27,6 +30,7 @@ class Gradient(NamedTuple):
     program: Program
     target: Target
     statistics: PyTree = None
+    swaps: Program | None = None
 
     @classmethod
     def of(cls, density: Density, tempered: bool = False) -> Self:
@@ -42,11 +46,27 @@ class Gradient(NamedTuple):
         temperature = jax.ShapeDtypeStruct((), target.dtype) if tempered else None
         position = jax.ShapeDtypeStruct((density.size,), target.dtype)
         example = target, arrays, blank and Packed.of(blank), temperature, position
-        return cls(stage(target.compact(evaluate), *example), target, arrays)
+        swaps = None if tempered else _staged_swaps(density)
+        return cls(stage(target.compact(evaluate), *example), target, arrays, swaps)
 
     def given(self, surrogates: Packed | None = None, temperature: Array | None = None) -> Evaluate:
         """Compute the terms that do not depend on the position. Call it outside any loop."""
         return self.program.given(self.target, self.statistics, surrogates, temperature)
+
+    def jump(self, surrogates: Packed | None) -> Jump | None:
+        return None if self.swaps is None else self.swaps.given(self.target, surrogates)
+
+
+def _staged_swaps(density: Density) -> Program | None:
+    if (swaps := density.swaps) is None:
+        return None
+
+    def move(target: Target, packed: Packed, u: Array, uniforms: Array) -> Array:
+        return swaps.move(target, packed.open(), u, uniforms)
+
+    shapes = (density.size,), UNIFORMS
+    examples = (jax.ShapeDtypeStruct(shape, density.target.dtype) for shape in shapes)
+    return stage(move, density.target, Packed.of(density.blank()), *examples)
 
 
 class StagedTarget(NamedTuple):
@@ -60,12 +80,11 @@ class StagedTarget(NamedTuple):
         """If `tempered`, its gradient takes the power to which the likelihood is raised."""
         density = prepare(analysis, passes)
 
-        def trace() -> tuple[Program, PyTree]:
-            found = Gradient.of(density, tempered)
-            return found.program, found.statistics
+        def trace() -> Gradient:
+            return Gradient.of(density, tempered)._replace(target=None)  # type: ignore[arg-type]
 
-        program, statistics = analysis.plan(("gradient", passes.key, tempered), trace)
-        return cls(Gradient(program, analysis.target, statistics), density, analysis, passes)
+        gradient = analysis.plan(("gradient", passes.key, tempered), trace)
+        return cls(gradient._replace(target=analysis.target), density, analysis, passes)
 
     @property
     def target(self) -> Target:

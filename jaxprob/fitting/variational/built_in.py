@@ -33,7 +33,7 @@ class BuiltIn(NamedTuple):
 
 
 def first_mean(density: BoundDensity, given: Sites) -> AnyArray:
-    target, (_, _, _, coordinates) = density.target, density.density
+    target, coordinates = density.target, density.density.coordinates
     zeros = np.zeros((1, starts.NUM_CANDIDATES, density.density.size), target.dtype)
     return host.on_host(starts.Starts(target, given).from_noise(zeros, coordinates))[0, 0]
 

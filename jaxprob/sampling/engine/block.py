@@ -5,6 +5,7 @@ for a start, warm-up, sampling and the check of the gradient all go through this
 the gradient appears once. Nothing in it depends on the number of draws.
 """
 
+import math
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -20,12 +21,14 @@ from jaxprob.mcmc._integrator import Dynamics, Info, Point, select
 from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._noise import Noise, uniform
 from jaxprob.sampling.adaptation.step_size import StepSizeState
-from jaxprob.targets.staged import Evaluate
+from jaxprob.targets.passes.swaps import UNIFORMS
+from jaxprob.targets.staged import Evaluate, Jump
 
 T = TypeVar("T")
 
 CAPACITY = 100  # transitions for which every block has room
 _SCALARS = 2 + len(Info._fields) + len(StepSizeState._fields)
+_JUMP_COUNTER = np.uint32(2**31)  # beyond those of a trajectory's coin flips
 
 
 def capacity_on_host(num_chains: int, size: int) -> int:
@@ -50,6 +53,7 @@ class BlockSpec(NamedTuple):
     tunes: AnyArray
     probes: AnyArray  # only evaluate the density, at the positions that stand in for the momenta
     target_accept: AnyArray
+    jumps: AnyArray = np.False_  # before each transition, after which the two are not reversible
 
 
 class History(NamedTuple):
@@ -123,11 +127,12 @@ class Block(NamedTuple):
     spec: BlockSpec
     chain: ChainInput
 
-    def run_alone(self) -> Array:
+    def run_alone(self, jump: Jump | None) -> Array:
         """A loop over transitions, around a loop over steps."""
 
         def transition(i: Array, now: _Between) -> _Between:
-            begun = self._begin(i, now.point, now.tuner)
+            point = now.point if jump is None else self._after(jump, i, now.point)
+            begun = self._begin(i, point, now.tuner)
             ended, scratch = run_to_end(self.kernel, self._dynamics, begun, now.memory.scratch)
             done = self._conclude(*self.kernel.finish(ended), now.tuner)
             return _Between(
@@ -171,6 +176,15 @@ class Block(NamedTuple):
         position, count = self.chain.point.position, len(self.chain.noise.seed)
         rows = jnp.zeros((count + 1, 2 * position.size + _SCALARS), position.dtype)
         return _Memory(self.kernel.scratch(position), rows)
+
+    def _after(self, jump: Jump, i: Array, point: Point) -> Point:
+        def jumped() -> Point:
+            counters = _JUMP_COUNTER + np.arange(math.prod(UNIFORMS), dtype=np.uint32)
+            uniforms = uniform(_row(self.chain.noise.seed, i), counters, point.position.dtype)
+            position = jump(point.position, uniforms.reshape(UNIFORMS))
+            return Point(position, *self.evaluate(position))
+
+        return jax.lax.cond(self.spec.jumps & (self.chain.limit > 0), jumped, lambda: point)
 
     def _begin(self, i: AnyArray, point: Point, tuner: StepSizeState) -> PyTree:
         momentum, seed = (_row(rows, i) for rows in self.chain.noise)

@@ -19,7 +19,7 @@ from jaxprob.mcmc._algorithm import Kernel
 from jaxprob.mcmc._noise import Noise
 from jaxprob.sampling.engine import meshes
 from jaxprob.sampling.engine.block import Block, BlockSpec, ChainInput, take_chains
-from jaxprob.targets.staged import Evaluate, Gradient
+from jaxprob.targets.staged import Evaluate, Gradient, Jump
 from jaxprob.tracing.staging import jitted, usable_cores
 
 _MOST_GROUPS = 16  # on CPU, more chains than this share calls, to spare Python the work
@@ -42,6 +42,9 @@ class Differentiable(Protocol):
 
     def given(self, parameters: Any, /) -> Evaluate:
         """For a chain with these parameters of its coordinates."""
+
+    def jump(self, parameters: Any, /) -> Jump | None:
+        """The move that it has besides the gradient's, if any."""
 
 
 def _on_cpu() -> bool:
@@ -68,7 +71,7 @@ def _advance_group(execution: Execution, data: Data, spec: BlockSpec, group: Cha
 
     def advance(chain: ChainInput) -> Array:
         block = Block(kernel, gradient.given(chain.evidence), spec, chain)
-        return block.run_alone() if is_alone else block.run_in_batch()
+        return block.run_alone(gradient.jump(chain.evidence)) if is_alone else block.run_in_batch()
 
     return (
         jax.lax.map(advance, group) if execution.one_chain_at_a_time else jax.vmap(advance)(group)

@@ -30,7 +30,7 @@ class Fence:
         start, stride, parts = int(spec.start), int(spec.stop), []
         while start < spec.stop:
             stop = min(start + stride, spec.stop)
-            piece = spec._replace(start=np.int32(start), stop=np.int32(stop))
+            piece = spec._replace(start=np.int32(start), stop=np.int32(stop), jumps=np.False_)
             history = self._host.pacer.whole(piece, inputs)
             modes = self.modes_at(chains, history.point.position)
             if (rows := np.flatnonzero((modes != self._mode).any(0))).size:

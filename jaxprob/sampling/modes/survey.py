@@ -21,6 +21,9 @@ _MOST_WARMUPS = 16  # whose gradients the search may spend, while it keeps findi
 
 
 def is_due(host: Host, state: RunState) -> bool:
+    # Each choice of a sparse regression's large coefficients is a peak, which the swaps reach.
+    if host.staged.density.swaps is not None and host.plan.effort.modes == "search":
+        return False
     is_fresh = not (state.num_starts or state.transitions or host.plan.effort.restarts)
     return host.plan.searches and is_fresh and not state.chains.health.stopped.any()
 

@@ -57,6 +57,9 @@ class _Tempered(NamedTuple):
 
         return tempered
 
+    def jump(self, parameters: Packed) -> None:
+        """The posterior's own would not keep a rung's density."""
+
 
 def _log_reference(x: AnyArray, centre: AnyArray, scales: AnyArray) -> AnyArray:
     return -(((x - centre) / scales) ** 2).sum(-1) / 2

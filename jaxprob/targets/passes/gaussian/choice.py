@@ -3,7 +3,7 @@
 Each way is charged the cost of one gradient times the gradients that a draw is likely to need.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from jaxprob.targets.coordinates import Reference
 from jaxprob.targets.passes.gaussian.coordinates import FrozenCoordinates, LatentCoordinates
 from jaxprob.targets.passes.gaussian.expansion import Expander
 from jaxprob.targets.passes.gaussian.likelihood import has_separate_rows
-from jaxprob.targets.passes.gaussian.precision import Pattern, Precision, Split
+from jaxprob.targets.passes.gaussian.precision import Pattern, Precision, Products, Split
 from jaxprob.targets.passes.gaussian.structure import Structure, candidates, find_structure
 from jaxprob.targets.passes.reparam.survey import survey
 from jaxprob.targets.target import Target
@@ -107,12 +107,7 @@ def _is_manageable(structure: Structure) -> bool:
 
 def _best_way(pattern: Pattern, outline: Outline, is_free: bool) -> _Way | None:
     structure = pattern.structure
-    is_large = np.array(structure.effects.sizes)[structure.blocks] >= _LARGE_SITE
-    joins = (
-        is_large[x.first] & is_large[x.second] & (x.first != x.second)
-        for x in pattern.entries(Split())
-    )
-    is_coupled = not is_free or any(map(np.any, joins))
+    is_coupled = not is_free or _is_coupled(pattern)
     if is_free and structure.size < (_FEWEST_COUPLED if is_coupled else _FEWEST_APART):
         return None
     terms = len(structure.residuals.rows) + len(structure.predictors.rows)
@@ -127,6 +122,19 @@ def _best_way(pattern: Pattern, outline: Outline, is_free: bool) -> _Way | None:
         if (cost := gradients * (step + ordering.cost)) < least:
             least, best = cost, _Way(split, ordering)
     return best
+
+
+def _is_coupled(pattern: Pattern) -> bool:
+    """Whether effects that move one by one would need far more gradients."""
+    structure, products = pattern.structure, pattern.gaussian
+    is_large = np.array(structure.effects.sizes)[structure.blocks] >= _LARGE_SITE
+    entries: Sequence[Products] = pattern.entries(Split())
+    # With a scale for each, as under a horseshoe, those set the pace, unless the prior is a series.
+    if 2 * structure.shared.size >= structure.size:
+        entries = (products.where(structure.is_prior[products.rows] & (products.first >= 0)),)
+    return any(
+        (is_large[x.first] & is_large[x.second] & (x.first != x.second)).any() for x in entries
+    )
 
 
 def _splits(pattern: Pattern, outline: Outline) -> Iterator[Split]:
