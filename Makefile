@@ -44,8 +44,9 @@ bench: $(VENV)/.installed-bench
 	$(BIN)/python benchmarks/race.py $(or $(DATA),$(error Set DATA: see docs/benchmarks.md))
 	$(BIN)/python benchmarks/race.py $(DATA) --libraries jaxprob numpyro --posteriors hierarchical by_hand
 	$(BIN)/python benchmarks/large.py $(DATA) --methods jaxprob laplace stan
+	for name in counts drift crossed areas sparse; do $(BIN)/python benchmarks/large_simulated.py $$name || exit; done
 	for part in growth calibration; do $(BIN)/python benchmarks/latent.py $$part || exit; done
-	for part in laplace vi potential; do $(BIN)/python benchmarks/approximations.py $$part $(DATA) || exit; done
+	for part in laplace vi potential lme4; do $(BIN)/python benchmarks/approximations.py $$part $(DATA) || exit; done
 	$(BIN)/python benchmarks/fitting.py gammas
 	$(BIN)/python benchmarks/fitting.py accuracy $(DATA)
 	$(BIN)/python benchmarks/fitting.py race $(DATA)
