@@ -25,6 +25,7 @@ from jaxprob.models.axes import Axis, name_of
 from jaxprob.models.batching import leading_shape
 from jaxprob.models.protocol import Chooser, Request
 from jaxprob.models.trace import Entry, Factor, Record, Trace, Variable
+from jaxprob.tracing.conversions import refresh_conversions
 
 Kind = Literal["unknown", "observed", "record", "factor"]
 
@@ -92,6 +93,7 @@ class Outline:
             return used
 
         code = jax.make_jaxpr(describe)()
+        refresh_conversions(code)
         leaves, entries = jax.tree.flatten(traces[0])
         return cls(sites, code, owners, entries, [None if is_traced(x) else x for x in leaves])
 

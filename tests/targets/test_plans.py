@@ -32,15 +32,41 @@ def test_a_changed_global_is_seen():
     assert slope_at_one(model()) == 4
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("size", [1, 100])
-def test_an_array_edited_in_place_is_seen(size):
-    weights = np.ones(size, np.float32)
+def test_an_array_edited_in_place_is_seen(size, dtype):
+    weights = np.ones(size, dtype)
     model = jp.model(lambda site: site.factor("f", weights * site("x", jp.Flat(()))))
     assert slope_at_one(model()) == size
     weights[0] = 3
     assert slope_at_one(model()) == size + 2
-    edited, weights = weights, np.ones(size, np.float32)  # the first numbers, in another array
+    edited, weights = weights, np.ones(size, dtype)  # the first numbers, in another array
     assert slope_at_one(model()) == size and edited[0] == 3
+
+
+USES = {
+    "product": lambda x, weights: x * weights,
+    "jit": lambda x, weights: jax.jit(lambda x: x * weights)(x),
+    "scan": lambda x, weights: jax.lax.scan(lambda c, _: (c, c * weights), x, length=1)[1],
+}
+
+
+@pytest.mark.parametrize(
+    ("use", "dtype", "shape"),
+    [*((use, float, (50,)) for use in USES), ("product", int, (50,)), ("product", float, ())],
+)
+def test_an_edit_is_seen_while_jax_keeps_its_32_bit_copy(use, dtype, shape):
+    weights = np.ones(shape, dtype)
+    kept = jax.make_jaxpr(lambda x: x * weights)(1.0)  # as JAX's own caches do after a fit
+
+    @jp.model
+    def tilted(site):
+        site.factor("tilt", USES[use](site("x", jp.Normal(0, 1)), weights).mean())
+
+    for mode in 1, 3:
+        weights[...] = mode
+        assert jp.optimize(tilted(), KEY).values["x"] == pytest.approx(mode, abs=1e-3)
+    assert kept.eqns
 
 
 @pytest.mark.parametrize("body", [jnp.sin, lambda x: jnp.sin(x)], ids=["JAX's", "own"])
