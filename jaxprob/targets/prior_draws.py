@@ -1,6 +1,7 @@
 """Draws from the prior in a density's own coordinates, from which searches start."""
 
 import functools
+import zlib
 from concurrent.futures import Executor
 
 import jax
@@ -10,7 +11,6 @@ from jax import Array
 
 from jaxprob.core.arrays import gathered
 from jaxprob.core.packed import Packed
-from jaxprob.models.model import site_key
 from jaxprob.models.protocol import Request
 from jaxprob.models.trace import aux_of
 from jaxprob.targets.analysis import Analysis
@@ -62,11 +62,11 @@ def _draw_all(
     """A site that has no draws, such as a `Flat` one, stays where the point has it."""
 
     def replace(inputs: tuple[Array, Array]) -> Array:
-        point, key = inputs[0], jax.random.wrap_key_data(inputs[1], impl="threefry2x32")
+        point, words = inputs
 
         def choose(request: Request) -> tuple[Array, Array]:
             try:
-                value = request.distribution.sample(site_key(key, request), request.shape)
+                value = request.distribution.sample(_site_key(words, request), request.shape)
             except NotImplementedError:
                 value = request.distribution.support.bijector().forward(request.given.z)
             return value, value
@@ -78,3 +78,10 @@ def _draw_all(
         )
 
     return jax.lax.map(target.compact(replace), (points, words))
+
+
+def _site_key(words: Array, request: Request) -> Array:
+    """A `fold_in` of the name would compile a loop for each site, and these words are random."""
+    own = words ^ np.uint32(zlib.crc32(request.name.encode()))
+    key = jax.random.wrap_key_data(own, impl="threefry2x32")
+    return functools.reduce(jax.random.fold_in, request.steps, key)
