@@ -17,7 +17,7 @@ def as_jaxprob(model, x, y):
     return jp.condition(prior, {} if y is None else {"y": y})
 
 
-def jaxprob(model, x, y):
+def jaxprob(model, x, y, **options):
     import jax
 
     import jaxprob as jp
@@ -25,7 +25,8 @@ def jaxprob(model, x, y):
     posterior = as_jaxprob(model, x, y)
 
     def sample(seed):
-        run = jp.nuts(posterior, jax.random.key(seed), num_draws=DRAWS, num_chains=CHAINS)
+        key = jax.random.key(seed)
+        run = jp.nuts(posterior, key, num_draws=DRAWS, num_chains=CHAINS, **options)
         return run.draws, int(np.sum(run.num_gradients))
 
     return sample

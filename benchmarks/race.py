@@ -56,7 +56,8 @@ def measure(library, name, options):
     jax.config.update("jax_enable_x64", not options.float32)
     jax.numpy.zeros(1).block_until_ready()
     runs, start = [], time.perf_counter()
-    sample = LIBRARIES[library](EVERY[name].model, *inputs)
+    settings = {"modes": "ignore"} if options.ignore_modes and library == "jaxprob" else {}
+    sample = LIBRARIES[library](EVERY[name].model, *inputs, **settings)
     for seed in range(options.seeds):
         with warnings.catch_warnings(record=True) as issued:
             draws, gradients = jax.device_get(sample(seed))
@@ -117,6 +118,7 @@ def main():
     parser.add_argument("--posteriors", nargs="+", choices=[*SETS, *EVERY], default=["twelve"])
     parser.add_argument("--seeds", type=int, default=2, help="how many. One gives no warm time")
     parser.add_argument("--float32", action="store_true")
+    parser.add_argument("--ignore-modes", action="store_true", help="shows the cost of the search")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not (options.data / "reference.json").exists():
