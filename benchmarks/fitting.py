@@ -61,7 +61,7 @@ def gammas():
 def accuracy(folder):
     print(f"{'':14}{'error / sd':>11}{'Pareto k':>9}{'steps':>7}{'seconds':>8}  warned")
     for name, posterior in POSTERIORS.items():
-        inputs, reference = load(folder, posterior)
+        inputs, reference = load(folder, name)
         fitted, seconds = timed(jp.vi, as_jaxprob(posterior.model, *inputs), KEY, guide="full_rank")
         draws = fitted.sample(KEY, (20_000,))
         error = max(
@@ -116,7 +116,7 @@ def theirs(model, inputs, guide, goal):
 
 
 def measure(folder, name, guide, *goal):
-    inputs, _ = load(pathlib.Path(folder), POSTERIORS[name])
+    inputs, _ = load(pathlib.Path(folder), name)
     jax.numpy.zeros(1).block_until_ready()
     return (theirs if goal else ours)(POSTERIORS[name].model, inputs, guide, *goal)
 
