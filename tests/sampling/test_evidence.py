@@ -65,7 +65,7 @@ def test_a_saved_run_needs_its_own_target(tmp_path):
 
 def test_too_few_draws_are_not_trusted():
     with pytest.warns(UserWarning) as caught:
-        found = jp.evidence(fitted(num_draws=20), KEY)
+        found = jp.evidence(fitted(num_draws=20, thin=1, min_ess=80), KEY)
     assert [str(each.message) for each in caught] == found.warnings
     assert "the run warns" in found.warnings[0] and "effective draws" in found.warnings[1]
 
