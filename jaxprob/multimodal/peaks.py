@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxprob.multimodal.ascent import Evaluate
+from jaxprob.multimodal.ascent import Evaluate, climb
 from jaxprob.multimodal.whitening import LARGEST_DENSE, Whitening
 from jaxprob.special.logs import LOG_SQRT_2PI
 
@@ -12,6 +12,9 @@ _ATTEMPTS = 6  # at finding the distance over which to take differences
 _PROBES, _LANCZOS_STEPS = 4, 16
 _FRACTIONS = np.array([0.01, 0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95, 0.99])[:, None]
 _LEAST_DIP = 0.1  # in log density
+_HALVINGS = 7  # of the way along a ridge that bends
+_LEAST_PART = 0.1  # of a way's length, in either of its halves
+_PATIENCE = 15  # steps of an ascent to the crest
 
 
 class Peak(NamedTuple):
@@ -51,6 +54,31 @@ def are_joined(evaluate: Evaluate, peak: Peak, others: list[Peak]) -> np.ndarray
     ends = np.minimum(peak.height, [other.height for other in others])
     rounding = 16 * np.finfo(heights.dtype).eps * abs(ends)
     return heights.min(1) >= ends - _LEAST_DIP - rounding
+
+
+def share_a_ridge(evaluate: Evaluate, peak: Peak, other: Peak, whitening: Whitening) -> bool:
+    """Whether a level way joins them, however it bends, as on a ring.
+
+    From the middle of a straight way that dips, an ascent reaches the crest if there is one.
+    Between two modes it leads back to one of them.
+    """
+
+    def distance(a: Peak, b: Peak) -> float:
+        return float(np.linalg.norm(whitening.whiten((a.position - b.position)[None])))
+
+    def is_level(a: Peak, b: Peak, halvings: int) -> bool:
+        if not abs(a.height - peak.height) + abs(b.height - peak.height) < _LEAST_DIP:
+            return False
+        if are_joined(evaluate, a, [b])[0]:
+            return True
+        ends = climb(evaluate, (a.position + b.position)[None] / 2, whitening, 0, _PATIENCE)
+        crest = Peak(ends.position[0], ends.height[0], whitening)
+        is_between = min(distance(a, crest), distance(crest, b)) > _LEAST_PART * distance(a, b)
+        if not (halvings and is_between):
+            return False
+        return is_level(a, crest, halvings - 1) and is_level(crest, b, halvings - 1)
+
+    return is_level(peak, other, _HALVINGS)
 
 
 def _hessian_times(

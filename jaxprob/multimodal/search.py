@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from jaxprob.multimodal.ascent import Ascents, Evaluate, climb
-from jaxprob.multimodal.peaks import Peak, are_joined, measured
+from jaxprob.multimodal.peaks import Peak, are_joined, measured, share_a_ridge
 from jaxprob.multimodal.symmetry import Labelling, Relabeller, log_labellings
 from jaxprob.multimodal.whitening import LARGEST_DENSE, Whitening
 from jaxprob.special.logs import LOG_SQRT_2PI
@@ -129,7 +129,7 @@ class _Search:
         self.summits: set[int] = set()  # those of them at which the gradient vanishes
         self.typical_masses: dict[int, float] = {}  # of those, by their chains
         self.labellings: tuple[Labelling, ...] | None = None  # until they are looked for
-        self.copies: dict[int, int] = {}  # from a relabelling or a shoulder to its peak
+        self.copies: dict[int, int] = {}  # from a relabelling, shoulder or ridge to its peak
         self.novelty = self.gradients = self.num_starts = 0
 
     def evaluate(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -250,6 +250,7 @@ class _Search:
                 self.peaks[i] = typical
         if self.size <= LARGEST_DENSE:
             self._merge_shoulders(fresh)
+            self._merge_ridges(fresh)
         if len(self.leaders()) > 1:
             self._find_copies()
 
@@ -259,8 +260,22 @@ class _Search:
             leaders = self.leaders()
             higher = [j for j in leaders if self.peaks[j].height > self.peaks[i].height]
             if i in leaders and higher and (j := self._peak_above(i, higher)) is not None:
-                self.copies[i] = j
-                self.homes = [j if home == i else home for home in self.homes]
+                self._merge(i, j)
+
+    def _merge_ridges(self, numbers: list[int]) -> None:
+        """Each with the nearest earlier peak, if a level ridge leads there."""
+        for i in sorted(set(numbers) & set(self.leaders())):
+            peak, earlier = self.peaks[i], [j for j in self.leaders() if j < i]
+            if not earlier:
+                continue
+            offsets = np.array([self.peaks[j].position for j in earlier]) - peak.position
+            j = earlier[np.linalg.norm(self.whitening.whiten(offsets), axis=1).argmin()]
+            if share_a_ridge(self.evaluate, peak, self.peaks[j], self.whitening):
+                self._merge(i, j)
+
+    def _merge(self, i: int, into: int) -> None:
+        self.copies[i] = into
+        self.homes = [into if home == i else home for home in self.homes]
 
     def _peak_above(self, i: int, candidates: list[int]) -> int | None:
         peak = self.peaks[i]

@@ -132,6 +132,20 @@ def test_one_mode_of_an_awkward_shape_is_left_as_it_was_drawn(target):
         )
 
 
+@pytest.mark.parametrize(
+    ("centre", "width"), [([0, 0], 0.5), ([3, 1], 0.1), ([0, 0, 0], 0.3)], ids=str
+)
+def test_peaks_on_a_level_ridge_are_one_mode_whatever_the_key(centre, width):
+    @jp.model
+    def shell(site):
+        radius = jnp.linalg.norm(site("x", jp.Flat((len(centre),))) - np.array(centre))
+        site.factor("radius", jp.Normal(5, width).log_prob(radius))
+
+    for seed in range(20):
+        run = quietly(jp.nuts, shell(), jax.random.key(seed), thin=1, num_draws=50)
+        assert len(run.modes) == 1 and run.notes == []
+
+
 def test_exchangeable_components_come_in_one_labelling_and_the_evidence_counts_all():
     run, y = jp.nuts(multimodal.exchangeable_mixture(), KEY), multimodal.CLUSTERED
     means, z = np.asarray(run.draws["means"]), np.asarray(run.draws["z"])
