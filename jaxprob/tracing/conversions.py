@@ -7,7 +7,7 @@ is how the original is found.
 
 import gc
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -23,14 +23,17 @@ _originals: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDict
 
 def refresh_conversions(code: ClosedJaxpr) -> None:
     """Give each constant that JAX converted the present contents of its original."""
-    for copy in filter(_has_a_living_original, _constants_in(code)):
-        original = _original_among(list(_originals.values()), copy)
-        if original is None:
-            original = _original_among(_weakly_held_arrays(), copy)
-        if original is not None:
-            _originals[id(original)] = original
+    copies = {id(x): x for x in _constants_in(code) if _has_a_living_original(x)}
+    if not copies:
+        return
+    forms = {(x.shape, x.dtype.kind) for x in copies.values()}
+    for array in (x for x in _possible_originals() if (x.shape, x.dtype.kind) in forms):
+        for key in copies.keys() & map(id, _conversions_of(array)):
+            _originals[id(array)] = array
             with np.errstate(over="ignore"):
-                np.copyto(copy, original, casting="unsafe")
+                np.copyto(copies.pop(key), array, casting="unsafe")
+        if not copies:
+            return
 
 
 def _constants_in(code: ClosedJaxpr) -> Iterator[Any]:
@@ -48,18 +51,12 @@ def _has_a_living_original(constant: object) -> bool:
     return weakref.getweakrefcount(constant) > 0 and weakref.getweakrefcount(constant.base) == 0
 
 
-def _weakly_held_arrays() -> Iterator[np.ndarray]:
+def _possible_originals() -> Iterator[np.ndarray]:
+    """The known ones first, so that the heap is searched only if those do not suffice."""
+    yield from list(_originals.values())
     referents = (x() for x in gc.get_objects() if type(x) is weakref.ref)
-    return (x for x in referents if type(x) is np.ndarray)
+    yield from (x for x in referents if type(x) is np.ndarray)
 
 
-def _original_among(arrays: Iterable[np.ndarray], copy: np.ndarray) -> np.ndarray | None:
-    for array in arrays:
-        is_alike = array.shape == copy.shape and array.dtype.kind == copy.dtype.kind
-        if is_alike and any(x is copy for x in _constants_in(_trace_of(array))):
-            return array
-    return None
-
-
-def _trace_of(array: np.ndarray) -> ClosedJaxpr:
-    return jax.make_jaxpr(lambda: jnp.equal(array, array))()
+def _conversions_of(array: np.ndarray) -> list[Any]:
+    return list(_constants_in(jax.make_jaxpr(lambda: jnp.equal(array, array))()))
