@@ -53,7 +53,12 @@ def choose(flag: AnyArray, if_true: T, if_false: Callable[[], T]) -> T:
     """One tree or the other. The host computes the second only if it is needed."""
     if array_module(flag) is np:
         return if_true if flag else if_false()
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), if_true, if_false())
+    return select(flag, if_true, if_false())
+
+
+def select(flag: AnyArray, if_true: PyTree, if_false: PyTree) -> PyTree:
+    """`jnp.where`, for every leaf of two trees."""
+    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), if_true, if_false)
 
 
 def switch(index: AnyArray, branches: Sequence[Callable[[], T]]) -> T:

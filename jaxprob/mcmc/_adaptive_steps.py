@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob.mcmc._integrator import DIVERGENT_ERROR, Dynamics, Phase, select
+from jaxprob.core.host import select
+from jaxprob.mcmc._integrator import DIVERGENT_ERROR, Dynamics, Phase
 
 
 class Splitting(NamedTuple):

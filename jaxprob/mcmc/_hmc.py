@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob.core import moved
-from jaxprob.mcmc._integrator import Dynamics, Info, Phase, Point, acceptance_of, report, select
+from jaxprob.core.host import select
+from jaxprob.mcmc._integrator import Dynamics, Info, Phase, Point, acceptance_of, report
 from jaxprob.mcmc._noise import uniform
 
 

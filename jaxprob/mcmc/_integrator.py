@@ -2,11 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxprob.core.arrays import AnyArray, PyTree
+from jaxprob.core.arrays import AnyArray
 from jaxprob.mcmc._metric import Metric
 from jaxprob.targets.staged import Evaluate
 
@@ -67,7 +66,3 @@ class Dynamics(NamedTuple):
 def acceptance_of(error: Array) -> Array:
     """min(1, exp(-error)), or 0 if the error is NaN."""
     return jnp.where(error < DIVERGENT_ERROR, jnp.exp(-jnp.maximum(error, 0)), 0)
-
-
-def select(condition: Array, if_true: PyTree, if_false: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxprob.core import moved
+from jaxprob.core.host import select
 from jaxprob.mcmc._adaptive_steps import RESCUE, THOROUGH, Stride, adaptive_step
 from jaxprob.mcmc._integrator import (
     DIVERGENT_ERROR,
@@ -22,7 +23,6 @@ from jaxprob.mcmc._integrator import (
     Point,
     acceptance_of,
     report,
-    select,
 )
 from jaxprob.mcmc._noise import uniform
 

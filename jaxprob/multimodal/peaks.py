@@ -29,6 +29,11 @@ class Peak(NamedTuple):
         eps = np.finfo(dtype).eps
         return bool((1 + gains < 3 * eps**0.5).any() or scales.max() > 1e9 * scales.min())
 
+    def distances(self, others: list["Peak"], whitening: Whitening) -> np.ndarray:
+        """To each of them, in standard deviations."""
+        offsets = np.array([other.position for other in others]) - self.position
+        return np.linalg.norm(whitening.whiten(offsets), axis=1)
+
     def cloud(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """Draws from its Gaussian approximation."""
         noise = generator.standard_normal((count, len(self.position)))
@@ -63,9 +68,6 @@ def share_a_ridge(evaluate: Evaluate, peak: Peak, other: Peak, whitening: Whiten
     Between two modes it leads back to one of them.
     """
 
-    def distance(a: Peak, b: Peak) -> float:
-        return float(np.linalg.norm(whitening.whiten((a.position - b.position)[None])))
-
     def is_level(a: Peak, b: Peak, halvings: int) -> bool:
         if not abs(a.height - peak.height) + abs(b.height - peak.height) < _LEAST_DIP:
             return False
@@ -73,7 +75,8 @@ def share_a_ridge(evaluate: Evaluate, peak: Peak, other: Peak, whitening: Whiten
             return True
         ends = climb(evaluate, (a.position + b.position)[None] / 2, whitening, 0, _PATIENCE)
         crest = Peak(ends.position[0], ends.height[0], whitening)
-        is_between = min(distance(a, crest), distance(crest, b)) > _LEAST_PART * distance(a, b)
+        (length,) = a.distances([b], whitening)
+        is_between = crest.distances([a, b], whitening).min() > _LEAST_PART * length
         if not (halvings and is_between):
             return False
         return is_level(a, crest, halvings - 1) and is_level(crest, b, halvings - 1)

@@ -218,8 +218,7 @@ class _Search:
         """The number of the peak at which this ascent has ended, which may be a new one."""
         peak = Peak(ends.position[i], ends.height[i], self.whitening)
         if self.peaks:
-            offsets = np.array([other.position for other in self.peaks]) - peak.position
-            distances = np.linalg.norm(self.whitening.whiten(offsets), axis=1)
+            distances = peak.distances(self.peaks, self.whitening)
             nearest = np.argsort(distances)[:_NEIGHBOURS]
             if distances[nearest[0]] < self.radius:
                 return int(nearest[0])
@@ -268,8 +267,7 @@ class _Search:
             peak, earlier = self.peaks[i], [j for j in self.leaders() if j < i]
             if not earlier:
                 continue
-            offsets = np.array([self.peaks[j].position for j in earlier]) - peak.position
-            j = earlier[np.linalg.norm(self.whitening.whiten(offsets), axis=1).argmin()]
+            j = earlier[peak.distances([self.peaks[j] for j in earlier], self.whitening).argmin()]
             if share_a_ridge(self.evaluate, peak, self.peaks[j], self.whitening):
                 self._merge(i, j)
 

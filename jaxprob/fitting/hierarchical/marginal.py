@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import AnyArray
+from jaxprob.core.host import select
 from jaxprob.core.precision import full_precision
 from jaxprob.fitting.hierarchical.quadrature import Groups
 from jaxprob.models.trace import add_terms
@@ -138,7 +139,7 @@ class _Given(NamedTuple):
             has_gained = height >= last.height - 30 * eps * (1 + abs(height))
             has_gained &= jnp.isfinite(height + new.decrement)
             halved = last._replace(move=last.move / 2)
-            found = jax.tree.map(lambda a, b: jnp.where(has_gained, a, b), new, halved)
+            found = select(has_gained, new, halved)
             return found._replace(steps=last.steps + 1)
 
         def goes_on(state: _Climb) -> Array:

@@ -14,10 +14,10 @@ import numpy as np
 from jax import Array
 
 from jaxprob.core.arrays import AnyArray, DType, PyTree
-from jaxprob.core.host import array_module
+from jaxprob.core.host import array_module, select
 from jaxprob.core.packed import Packed
 from jaxprob.mcmc._algorithm import Kernel, run_to_end
-from jaxprob.mcmc._integrator import Dynamics, Info, Point, select
+from jaxprob.mcmc._integrator import Dynamics, Info, Point
 from jaxprob.mcmc._metric import Metric
 from jaxprob.mcmc._noise import Noise, uniform
 from jaxprob.sampling.adaptation.step_size import StepSizeState

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxprob.core.host import select
 from jaxprob.core.precision import full_precision
 from jaxprob.targets.coordinates import Surrogates
 from jaxprob.targets.passes.reparam.reparameterization import Reparameterization
@@ -78,9 +79,7 @@ class Swaps(NamedTuple):
             forth = state.shares[first] * forward[second]
             log_ratio = proposed.log_density - state.log_density + jnp.log(back / forth)
             accepts = jnp.isfinite(log_ratio) & (jnp.log(uniforms[2]) < log_ratio)
-            return jax.tree.map(
-                lambda new, old: jnp.where(accepts, new, old), proposed, state
-            ), None
+            return select(accepts, proposed, state), None
 
         position = self.coordinates.view(target, surrogates, surrogates, u, u).position
         end, _ = jax.lax.scan(
